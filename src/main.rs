@@ -5,6 +5,7 @@ mod cluster;
 mod control;
 mod daemon;
 mod event;
+mod history;
 mod job;
 mod jobfile;
 mod policy;

@@ -14,8 +14,8 @@ use super::{Failure, Globals};
 use crate::control::ClientError;
 use crate::control::protocol::{Reply, Request};
 use crate::daemon::past;
-use crate::event::{Cause, EntryFilter, EntryKind, HistoryEntry, HistoryQuery, PastAttempt};
-use crate::event::{Outcome, PastEnding};
+use crate::history::{EntryFilter, EntryKind, HistoryEntry, HistoryQuery, PastAttempt, PastEnding};
+use crate::job::{Cause, Outcome};
 use crate::schedule::{Time, Zone, format_duration, parse_duration, parse_time};
 use crate::sinks::console::{counted, why_skipped};
 

@@ -14,7 +14,8 @@ use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{Client, ClientError};
 use crate::daemon::past;
-use crate::event::{EntryKind, HistoryEntry, LogChunk, LogItem, LogQuery, RunId, Stream};
+use crate::history::{EntryKind, HistoryEntry, LogChunk, LogItem, LogQuery};
+use crate::job::{RunId, Stream};
 use crate::schedule::Zone;
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use rustix::termios::{Winsize, tcgetwinsize};
 use serde::Serialize;
 
 use super::{Failure, Globals};
-use crate::event::Outcome;
+use crate::job::Outcome;
 use crate::schedule::{Time, format_duration};
 use crate::sinks::console::palette::ACCENT;
 pub use crate::sinks::console::palette::{BAD, DIM, DOUBTFUL, GOOD};

@@ -10,7 +10,8 @@ use super::target::{Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{ClientError, JobReport, Refusal, StatusReport};
-use crate::event::{NodeState, NodeStatus, Outcome, RunPhase};
+use crate::event::{NodeState, NodeStatus, RunPhase};
+use crate::job::Outcome;
 use crate::schedule::{Time, format_duration};
 use crate::sinks::console::counted;
 

@@ -12,7 +12,8 @@ use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{ClientError, Refusal, RunEnd, Triggered};
 use crate::daemon::once::exit_status;
-use crate::event::{LogQuery, Outcome};
+use crate::history::LogQuery;
+use crate::job::Outcome;
 use crate::schedule::format_duration;
 use crate::sinks::console::why_skipped;
 

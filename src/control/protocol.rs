@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::StatusReport;
-use crate::event::{HistoryEntry, HistoryQuery, LogItem, LogQuery, Outcome, RunId, SkipReason};
+use crate::history::{HistoryEntry, HistoryQuery, LogItem, LogQuery};
+use crate::job::{Outcome, RunId, SkipReason};
 use crate::schedule::{Time, nearest};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

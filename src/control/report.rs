@@ -3,9 +3,10 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{ActiveRun, JobStatus, NodeStatus, Outcome, PoolStatus, RunPhase, Status};
-use crate::event::{run_state_name, workload_name};
-use crate::job::Job;
+use crate::event::{
+    ActiveRun, JobStatus, NodeStatus, PoolStatus, RunPhase, Status, run_state_name, workload_name,
+};
+use crate::job::{Job, Outcome};
 use crate::schedule::{Schedule, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,7 +4,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::{Refusal, Reloaded, RunEnd, StatusReport, Triggered};
-use crate::event::{HistoryEntry, HistoryQuery, LogItem, LogQuery, RunId};
+use crate::history::{HistoryEntry, HistoryQuery, LogItem, LogQuery};
+use crate::job::RunId;
 use crate::schedule::Time;
 
 /// Takes output as it is read, and breaks when it wants no more. While a followed job is silent it

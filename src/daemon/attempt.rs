@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 
 use super::cluster::{Cluster, Uploader};
-use super::workers::{Performer, Post};
-use crate::event::{Attempt, Ending, EventKind, Stream};
-use crate::job::Log;
+use super::workers::{AttemptContext, AttemptRunner};
+use crate::event::EventKind;
+use crate::job::{Attempt, Ending, Log, Stream};
 use crate::policy::Input;
-use crate::process::{Attach, Launcher, OutputSink, Program, Request, Stragglers};
+use crate::process::{Attach, LaunchRequest, Launcher, OutputSink, Program, Stragglers};
 use crate::schedule::Time;
 use crate::sinks::console::{Console, Printer};
 use crate::store::{Recorder, Store};
@@ -25,7 +25,7 @@ const TAIL_BYTES: usize = 64 * 1024;
 /// How much of the end of the output `log = "failures"` holds back.
 const WITHHELD_BYTES: usize = 1024 * 1024;
 
-pub struct JobPerformer {
+pub struct JobRunner {
     launcher: Launcher,
     stragglers: Stragglers,
     console: Arc<Console>,
@@ -33,7 +33,7 @@ pub struct JobPerformer {
     cluster: Option<Cluster>,
 }
 
-impl JobPerformer {
+impl JobRunner {
     pub fn new(console: Arc<Console>, store: Option<Store>, cluster: Option<Cluster>) -> Self {
         Self {
             launcher: Launcher::new(),
@@ -45,25 +45,25 @@ impl JobPerformer {
     }
 }
 
-impl Performer for JobPerformer {
-    fn perform(&self, attempt: &Attempt, post: &Post) -> (Ending, bool) {
+impl AttemptRunner for JobRunner {
+    fn run(&self, attempt: &Attempt, context: &AttemptContext) -> (Ending, bool) {
         let settings = attempt.job.settings();
-        let request = Request {
+        let request = LaunchRequest {
             program: Program::Command(attempt.job.command()),
             settings: &settings.launch,
-            variables: &Request::variables_of(attempt),
+            variables: &LaunchRequest::variables_of(attempt),
             attach: Attach::Captured {
                 stdin: settings.launch.stdin.as_deref().unwrap_or("").as_bytes(),
             },
         };
-        let running = match self.launcher.start(&request, &post.leash) {
+        let running = match self.launcher.start(&request, &context.control) {
             Ok(running) => running,
             Err(error) => return (error.into_ending(), false),
         };
-        post.started(&running);
+        context.started(&running);
 
         let mut output = RunOutput {
-            post,
+            context,
             lasting: LastingOutput {
                 attempt: attempt.clone(),
                 printer: Printer::new(Arc::clone(&self.console)),
@@ -79,12 +79,14 @@ impl Performer for JobPerformer {
         exit.ending.tail = tail.map(Tail::into_text);
         let succeeded = exit.ending.exit_code.is_some_and(|code| settings.is_success(code));
         if let Some(withheld) = withheld.filter(|_| !succeeded || exit.was_stopped) {
-            lasting.print_withheld(withheld, || exit.was_stopped || post.leash.has_orders());
+            lasting.print_withheld(withheld, || exit.was_stopped || context.control.has_orders());
         }
         if exit.capture.is_open() {
-            post.await_announcement();
+            context.await_announcement();
             if self.stragglers.adopt(exit.capture, Box::new(lasting)).is_err() {
-                post.inbox.report(EventKind::Dropped { what: "background output pipes", count: 1 });
+                context
+                    .inbox
+                    .report(EventKind::Dropped { what: "background output pipes", count: 1 });
             }
         }
         (exit.ending, exit.was_stopped)
@@ -130,7 +132,7 @@ impl OutputSink for LastingOutput {
 
 /// Where output goes while the attempt lasts.
 struct RunOutput<'a> {
-    post: &'a Post,
+    context: &'a AttemptContext,
     lasting: LastingOutput,
     tail: Option<Tail>,
     withheld: Option<Tail>,
@@ -140,7 +142,7 @@ struct RunOutput<'a> {
 
 impl OutputSink for RunOutput<'_> {
     fn write(&mut self, stream: Stream, lines: &[u8]) {
-        self.post.await_announcement();
+        self.context.await_announcement();
         self.lasting.write(stream, lines);
         self.tail.iter_mut().chain(&mut self.withheld).for_each(|tail| tail.push(stream, lines));
     }
@@ -151,7 +153,7 @@ impl OutputSink for RunOutput<'_> {
         self.held_up += began.elapsed();
         if self.held_up >= PATIENCE {
             let (run, by) = (self.lasting.attempt.run, std::mem::take(&mut self.held_up));
-            self.post.inbox.input(Input::HeldUp { run, by });
+            self.context.inbox.input(Input::HeldUp { run, by });
         }
         has_room
     }

@@ -6,11 +6,11 @@ use std::io;
 use std::sync::Arc;
 
 use super::inbox::{Mail, Message};
-use super::workers::{Performer, Workers};
-use crate::event::{Cause, Event, EventKind, Recollection, Record, RunId};
-use crate::job::JobSet;
+use super::workers::{AttemptRunner, Workers};
+use crate::event::{Event, EventKind, Recollection, Record};
+use crate::job::{Cause, JobSet, RunId};
 use crate::policy::{Effect, Input, Moment, Options, Policy, Report, Verdict};
-use crate::process::Order;
+use crate::process::SignalRequest;
 
 /// Where the policy's records go. Neither call may block.
 pub trait Journal {
@@ -37,10 +37,10 @@ impl Decider {
         past: Recollection,
         options: Options,
         mail: Mail,
-        performer: impl Performer,
+        runner: impl AttemptRunner,
     ) -> io::Result<Self> {
         // First, so that the earliest jobs do not wait for a thread.
-        let workers = Workers::new(Arc::new(performer), mail.inbox.clone())?;
+        let workers = Workers::new(Arc::new(runner), mail.inbox.clone())?;
         let now = Moment::of(&*mail.clock);
         let policy = Policy::start_up(jobs, past, options, Arc::clone(&mail.alarms), now);
         Ok(Self { policy, mail, workers, records: Vec::new() })
@@ -118,9 +118,9 @@ impl Decider {
                     self.workers.adopt(run, pid, start_ticks)
                 }
                 Effect::Stop { run, signal } => {
-                    self.workers.order(run, Order::Stop(signal.number()))
+                    self.workers.order(run, SignalRequest::Stop(signal.number()))
                 }
-                Effect::Kill(run) => self.workers.order(run, Order::Kill),
+                Effect::Kill(run) => self.workers.order(run, SignalRequest::Kill),
                 Effect::Claim(run) => claims.push(run),
                 Effect::Tell(report) => journal.tell(*report),
                 Effect::Record(record) => self.records.push(record),

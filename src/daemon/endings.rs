@@ -5,7 +5,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::control::{Refusal, RunEnd};
-use crate::event::{Cause, EventKind, Record, RunId};
+use crate::event::{EventKind, Record};
+use crate::job::{Cause, RunId};
 
 /// So many endings are kept. A client begins to wait within moments of its trigger.
 const KEPT: usize = 256;

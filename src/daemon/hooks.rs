@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use taskpool::CancellationToken;
 
-use crate::event::Stream;
-use crate::process::{Attach, Launcher, Leash, Order, OutputSink, Program, Request, Stragglers};
+use crate::job::Stream;
+use crate::process::{
+    Attach, LaunchRequest, Launcher, OutputSink, ProcessControl, Program, SignalRequest, Stragglers,
+};
 use crate::schedule::format_duration;
 use crate::sinks::alerts::{HookProgram, HookRunner, Invocation};
 
@@ -28,8 +30,8 @@ impl Default for Hooks {
 }
 
 impl Hooks {
-    fn run_to_end(&self, request: &Request, leash: &Leash) -> Result<(), String> {
-        let running = self.launcher.start(request, leash).map_err(|error| error.to_string())?;
+    fn run_to_end(&self, request: &LaunchRequest, control: &ProcessControl) -> Result<(), String> {
+        let running = self.launcher.start(request, control).map_err(|error| error.to_string())?;
         let exit = running.supervise(&mut Discard);
         if exit.capture.is_open() {
             // `sendmail` often leaves the sending to a child. If this fails, its pipes just close.
@@ -48,9 +50,9 @@ impl Hooks {
 
 impl HookRunner for Hooks {
     fn run(&self, invocation: Invocation<'_>, token: &CancellationToken) -> Result<(), String> {
-        let mut variables = invocation.attempt.map(Request::variables_of).unwrap_or_default();
+        let mut variables = invocation.attempt.map(LaunchRequest::variables_of).unwrap_or_default();
         variables.extend(invocation.variables);
-        let request = Request {
+        let request = LaunchRequest {
             program: match invocation.program {
                 HookProgram::Command(command) => Program::Command(command),
                 HookProgram::Words(words) => Program::Words(words),
@@ -59,10 +61,10 @@ impl HookRunner for Hooks {
             variables: &variables,
             attach: Attach::Captured { stdin: invocation.stdin },
         };
-        let leash = Arc::new(Leash::default());
+        let control = Arc::new(ProcessControl::default());
         let kill = || {
-            let leash = Arc::clone(&leash);
-            move || leash.order(Order::Kill)
+            let control = Arc::clone(&control);
+            move || control.order(SignalRequest::Kill)
         };
         let _on_cancel = token.on_cancel(kill());
         let (_running, ended) = mpsc::channel::<()>();
@@ -74,7 +76,7 @@ impl HookRunner for Hooks {
         };
         let spawned = thread::Builder::new().name("hook-timeout".into()).spawn(watchdog);
         spawned.map_err(|error| format!("cannot start a thread: {error}"))?;
-        self.run_to_end(&request, &leash)
+        self.run_to_end(&request, &control)
     }
 }
 

@@ -6,7 +6,7 @@ use taskpool::{Clock, SystemClock};
 
 use crate::event::EventKind;
 use crate::policy::{AlarmQueue, Input, Moment, Policy};
-use crate::process::Order;
+use crate::process::SignalRequest;
 use crate::sinks::Reporter;
 
 pub(super) enum Message {
@@ -15,7 +15,7 @@ pub(super) enum Message {
     Report(EventKind),
     Question(Question),
     /// An order for every process that is running.
-    Forward(Order),
+    Forward(SignalRequest),
 }
 
 type Question = Box<dyn FnOnce(&mut Policy, Moment) + Send>;

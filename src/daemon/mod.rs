@@ -24,7 +24,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::attempt::JobPerformer;
+use self::attempt::JobRunner;
 use self::cluster::Joined;
 use self::decider::Decider;
 use self::hooks::Hooks;
@@ -113,7 +113,7 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     }
     let web = listener.map(|it| listen::serve(it, Arc::clone(&service))).transpose()?;
     state.serve(service);
-    let performer = JobPerformer::new(Arc::clone(&console), store, cluster.clone());
+    let runner = JobRunner::new(Arc::clone(&console), store, cluster.clone());
     let mut sinks = Sinks { console, state, alerts, web, cluster };
 
     let options = Options {
@@ -126,7 +126,7 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     };
     warnings.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
     let mut decider =
-        Decider::new(jobs, past, options, mail, performer).map_err(cannot("start the workers"))?;
+        Decider::new(jobs, past, options, mail, runner).map_err(cannot("start the workers"))?;
     sys::timer_slack::tighten();
     let verdict = decider.run(&mut sinks);
     sinks.tidy_up(&mut decider);

@@ -14,14 +14,15 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 use super::decider::{Decider, Journal};
 use super::inbox::Message;
 use super::watcher::Notices;
-use super::workers::{Performer, Post, Unread};
+use super::workers::{AttemptContext, AttemptRunner, Unread};
 use super::{Inbox, StartError, cannot, lock};
-use crate::event::{Attempt, Ending, Event, EventKind, Outcome, Recollection, Record};
+use crate::event::{Event, EventKind, Recollection, Record};
 use crate::job::{
-    CatchUp, Command, FileSettings, JobSetBuilder, Retry, Settings, Stopping, Workers,
+    Attempt, CatchUp, Command, Ending, FileSettings, JobSetBuilder, Outcome, Retry, Settings,
+    Stopping, Workers,
 };
 use crate::policy::{Input, Options, Sizing};
-use crate::process::{Attach, Launcher, Order, Program, Request};
+use crate::process::{Attach, LaunchRequest, Launcher, Program, SignalRequest};
 use crate::schedule::{Calendar, Schedule, Time, Zone, format_duration};
 use crate::sys;
 
@@ -102,7 +103,7 @@ pub fn run(config: Config) -> Result<u8, StartError> {
         interruption: interruption.clone(),
         status: None,
     };
-    let performer = CommandPerformer {
+    let runner = CommandRunner {
         launcher: Launcher::new(),
         words: config.words,
         on_terminal,
@@ -111,7 +112,7 @@ pub fn run(config: Config) -> Result<u8, StartError> {
         held_lock: OnceLock::new(),
     };
     let mut decider =
-        Decider::new(jobs.build(FileSettings::default()), past, options, mail, performer)
+        Decider::new(jobs.build(FileSettings::default()), past, options, mail, runner)
             .map_err(cannot("start the worker"))?;
     // The command starts while the next thread does. Signals wait for it in their pipe.
     decider.carry_out(&mut narrator);
@@ -160,13 +161,13 @@ fn forward_signals(mut notices: Notices, inbox: Inbox) -> io::Result<()> {
                 match info.si_signo {
                     SIGCHLD => inbox.post(Message::Question(Box::new(|_, _| sys::orphans::reap()))),
                     signal @ (SIGUSR1 | SIGUSR2) => {
-                        inbox.post(Message::Forward(Order::SignalLeader(signal)));
+                        inbox.post(Message::Forward(SignalRequest::SignalLeader(signal)));
                     }
                     signal => {
                         // No further attempt starts, but what the signal means is up to the command.
                         inbox.input(Input::Shutdown);
                         if !sys::signals::is_from_keyboard(&info) {
-                            inbox.post(Message::Forward(Order::SignalTree(signal)));
+                            inbox.post(Message::Forward(SignalRequest::SignalTree(signal)));
                         }
                     }
                 }
@@ -176,7 +177,7 @@ fn forward_signals(mut notices: Notices, inbox: Inbox) -> io::Result<()> {
     std::thread::Builder::new().name("watcher".into()).spawn(forward_for_ever).map(drop)
 }
 
-struct CommandPerformer {
+struct CommandRunner {
     launcher: Launcher,
     words: Vec<OsString>,
     on_terminal: bool,
@@ -186,7 +187,7 @@ struct CommandPerformer {
     held_lock: OnceLock<File>,
 }
 
-impl CommandPerformer {
+impl CommandRunner {
     fn check_wanted(&self) -> Result<(), Ending> {
         let unstarted = |status: u8| Ending { exit_code: Some(status.into()), ..Ending::default() };
         self.interruption.status().map(unstarted).map_or(Ok(()), Err)
@@ -210,19 +211,19 @@ impl CommandPerformer {
     }
 }
 
-impl Performer for CommandPerformer {
-    fn perform(&self, attempt: &Attempt, post: &Post) -> (Ending, bool) {
+impl AttemptRunner for CommandRunner {
+    fn run(&self, attempt: &Attempt, context: &AttemptContext) -> (Ending, bool) {
         if let Err(ending) = self.check_wanted().and_then(|()| self.take_lock()) {
-            post.inbox.input(Input::Shutdown);
+            context.inbox.input(Input::Shutdown);
             return (ending, false);
         }
-        let request = Request {
+        let request = LaunchRequest {
             program: Program::Words(&self.words),
             settings: &attempt.job.settings().launch,
-            variables: &Request::variables_of(attempt),
+            variables: &LaunchRequest::variables_of(attempt),
             attach: Attach::Inherited { on_terminal: self.on_terminal },
         };
-        match self.launcher.start(&request, &post.leash) {
+        match self.launcher.start(&request, &context.control) {
             Ok(running) => {
                 let exit = running.supervise(&mut Unread);
                 (exit.ending, exit.was_stopped)

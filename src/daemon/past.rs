@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::control::{LogReader, Refusal};
-use crate::event::{HistoryEntry, HistoryQuery, LogQuery};
+use crate::history::{HistoryEntry, HistoryQuery, LogQuery};
 use crate::store::{LogCursor, Reader, StoreError, Watch};
 
 /// How often a follower is asked whether it is still there.

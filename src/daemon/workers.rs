@@ -10,29 +10,29 @@ use rustc_hash::FxHashMap;
 use taskpool::{Executor, QueueKind, ThreadPoolExecutor};
 
 use super::Inbox;
-use crate::event::{Attempt, Ending, RunId, Stream};
+use crate::job::{Attempt, Ending, RunId, Stream};
 use crate::policy::{Input, KEEP_ALIVE};
-use crate::process::{LaunchError, Leash, Order, OutputSink, Running};
+use crate::process::{LaunchError, OutputSink, ProcessControl, Running, SignalRequest};
 
 /// More than any machine gives threads for; the real limits are the policy's.
 const THREAD_LIMIT: usize = 1 << 16;
 const STACK_BYTES: usize = 512 * 1024;
 
 /// Carries out attempts, on a worker.
-pub trait Performer: Send + Sync + 'static {
+pub trait AttemptRunner: Send + Sync + 'static {
     /// Returns how it ended, and whether an order to stop reached it.
-    fn perform(&self, attempt: &Attempt, post: &Post) -> (Ending, bool);
+    fn run(&self, attempt: &Attempt, context: &AttemptContext) -> (Ending, bool);
 }
 
 /// What the deciding thread and a worker share during one attempt.
-pub struct Post {
-    pub leash: Leash,
+pub struct AttemptContext {
+    pub control: ProcessControl,
     pub inbox: Inbox,
     run: RunId,
     announced: OnceLock<()>,
 }
 
-impl Post {
+impl AttemptContext {
     pub fn started(&self, running: &Running) {
         let (run, pid, at) = (self.run, running.pid(), chrono::Utc::now());
         self.inbox.input(Input::Started { run, pid, at });
@@ -54,13 +54,13 @@ impl OutputSink for Unread {
 pub struct Workers {
     executor: ThreadPoolExecutor,
     core: usize,
-    performer: Arc<dyn Performer>,
+    runner: Arc<dyn AttemptRunner>,
     inbox: Inbox,
-    posts: FxHashMap<RunId, Arc<Post>>,
+    contexts: FxHashMap<RunId, Arc<AttemptContext>>,
 }
 
 impl Workers {
-    pub fn new(performer: Arc<dyn Performer>, inbox: Inbox) -> io::Result<Self> {
+    pub fn new(runner: Arc<dyn AttemptRunner>, inbox: Inbox) -> io::Result<Self> {
         let executor = ThreadPoolExecutor::builder()
             .core_pool_size(1)
             .maximum_pool_size(THREAD_LIMIT)
@@ -71,34 +71,42 @@ impl Workers {
             .build()
             .map_err(io::Error::other)?;
         executor.prestart_core_thread()?;
-        Ok(Self { executor, core: 1, performer, inbox, posts: FxHashMap::default() })
+        Ok(Self { executor, core: 1, runner, inbox, contexts: FxHashMap::default() })
     }
 
     pub fn start(&mut self, attempt: Attempt) {
-        let performer = Arc::clone(&self.performer);
-        self.execute(attempt.run, move |post| performer.perform(&attempt, post));
+        let runner = Arc::clone(&self.runner);
+        self.execute(attempt.run, move |context| runner.run(&attempt, context));
     }
 
     pub fn adopt(&mut self, run: RunId, pid: i32, start_ticks: u64) {
-        self.execute(run, move |post| match Running::adopt(pid, start_ticks, &post.leash) {
-            Ok(Some(running)) => {
-                let exit = running.supervise(&mut Unread);
-                (exit.ending, exit.was_stopped)
+        self.execute(run, move |context| {
+            match Running::adopt(pid, start_ticks, &context.control) {
+                Ok(Some(running)) => {
+                    let exit = running.supervise(&mut Unread);
+                    (exit.ending, exit.was_stopped)
+                }
+                Ok(None) => (Ending::default(), false),
+                Err(error) => failure(error),
             }
-            Ok(None) => (Ending::default(), false),
-            Err(error) => failure(error),
         });
     }
 
-    fn execute(&mut self, run: RunId, work: impl FnOnce(&Post) -> (Ending, bool) + Send + 'static) {
-        let (leash, inbox) = (Leash::default(), self.inbox.clone());
-        let post = Arc::new(Post { leash, inbox, run, announced: OnceLock::new() });
-        self.posts.insert(run, Arc::clone(&post));
+    fn execute(
+        &mut self,
+        run: RunId,
+        work: impl FnOnce(&AttemptContext) -> (Ending, bool) + Send + 'static,
+    ) {
+        let (control, inbox) = (ProcessControl::default(), self.inbox.clone());
+        let context = Arc::new(AttemptContext { control, inbox, run, announced: OnceLock::new() });
+        self.contexts.insert(run, Arc::clone(&context));
         let exited = move |(ending, was_stopped)| Input::Exited { run, ending, was_stopped };
         let task = move || {
             // A bug in one attempt must not leave its job running for ever in the policy's eyes.
-            let result = catch_unwind(AssertUnwindSafe(|| work(&post)));
-            post.inbox.input(exited(result.unwrap_or_else(|_| failure(io::Error::other("a bug")))));
+            let result = catch_unwind(AssertUnwindSafe(|| work(&context)));
+            context
+                .inbox
+                .input(exited(result.unwrap_or_else(|_| failure(io::Error::other("a bug")))));
         };
         let executed = self.ensure_thread().and_then(|()| {
             self.executor.execute(task).map_err(|rejected| io::Error::other(rejected.to_string()))
@@ -110,8 +118,8 @@ impl Workers {
 
     /// Started here rather than by `execute`, which would queue the task if no thread can be had.
     fn ensure_thread(&mut self) -> io::Result<()> {
-        self.set_core(self.core.max(self.posts.len()));
-        while self.executor.pool_size() < self.posts.len()
+        self.set_core(self.core.max(self.contexts.len()));
+        while self.executor.pool_size() < self.contexts.len()
             && self.executor.prestart_core_thread()?
         {}
         Ok(())
@@ -119,8 +127,8 @@ impl Workers {
 
     /// The attempt is over. Threads beyond `wanted` may retire once they have been idle a while.
     pub fn release(&mut self, run: RunId, wanted: u32) {
-        self.posts.remove(&run);
-        self.set_core(self.core.min(self.posts.len().max(wanted as usize)));
+        self.contexts.remove(&run);
+        self.set_core(self.core.min(self.contexts.len().max(wanted as usize)));
     }
 
     fn set_core(&mut self, core: usize) {
@@ -130,19 +138,19 @@ impl Workers {
     }
 
     pub fn note_announced(&self, run: RunId) {
-        if let Some(post) = self.posts.get(&run) {
-            post.announced.get_or_init(|| ());
+        if let Some(context) = self.contexts.get(&run) {
+            context.announced.get_or_init(|| ());
         }
     }
 
-    pub fn order(&self, run: RunId, order: Order) {
-        if let Some(post) = self.posts.get(&run) {
-            post.leash.order(order);
+    pub fn order(&self, run: RunId, order: SignalRequest) {
+        if let Some(context) = self.contexts.get(&run) {
+            context.control.order(order);
         }
     }
 
-    pub fn order_all(&self, order: Order) {
-        self.posts.values().for_each(|post| post.leash.order(order));
+    pub fn order_all(&self, order: SignalRequest) {
+        self.contexts.values().for_each(|context| context.control.order(order));
     }
 }
 

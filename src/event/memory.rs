@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Event, MissReason, Outcome, RunId};
-use crate::job::{Job, JobIndex};
+use super::Event;
+use crate::job::{Attempt, Cause, Job, JobIndex, MissReason, Outcome, RunId};
 use crate::schedule::Time;
 
 /// One change to the stored state. The records of one decision must be stored all or not at all.
@@ -118,7 +118,7 @@ pub struct Survivor {
     pub run: RunId,
     pub due: Time,
     pub attempt: u32,
-    pub cause: super::Cause,
+    pub cause: Cause,
     /// When the attempt started, if it did.
     pub started: Option<Time>,
     /// The leader's id and its start in clock ticks, if it was started during this boot.

@@ -3,24 +3,15 @@
 //! The serialised form of [`Event`] is the public JSON of `run --json`. Nothing here may hold a
 //! command, an environment value or a URL.
 
-mod excerpt;
-mod history;
 mod memory;
-mod run;
 mod shared;
 mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use excerpt::{Excerpt, Piece};
-pub use history::{
-    EntryFilter, EntryKind, HistoryEntry, HistoryQuery, LogChunk, LogItem, LogQuery, PastAttempt,
-    PastEnding,
-};
 pub use memory::{Backlog, JobMemory, Pause, Recollection, Record, Survivor, Usage};
-pub use run::{Attempt, Cause, Ending, Outcome, RunId, Stream};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 pub use shared::{
     JobRow, NodeId, NodeState, NodeStatus, Owner, PoolPlace, PoolRow, RunHolder, SharedJob,
     SharedRun, Wake,
@@ -28,7 +19,9 @@ pub use shared::{
 pub use status::{ActiveRun, JobStatus, PoolStatus, RunPhase, Status};
 use taskpool::{RunState, Workload};
 
-use crate::job::{Job, JobSet};
+use crate::job::{
+    Attempt, Ending, Job, JobSet, MissReason, Outcome, RunId, SkipReason, milliseconds,
+};
 use crate::schedule::Time;
 
 #[derive(Clone, Debug, Serialize)]
@@ -172,41 +165,6 @@ pub struct PoolSize {
     pub max_workers: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum SkipReason {
-    /// The previous run is still going.
-    Overlap,
-    MaxQueued,
-    MaxInstances,
-    /// A newer instant took its place under `overlap = "replace"`.
-    Replaced,
-    Paused,
-    Cancelled,
-    Shutdown,
-    /// A reload took away the job, or this instant of it.
-    Removed,
-    /// A replay's claim could not be written down.
-    Unclaimed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum MissReason {
-    /// No daemon was running.
-    Downtime,
-    /// The daemon was frozen, the machine slept, or the clock stepped forward.
-    Stall,
-    /// They waited behind a replay until `catch_up` no longer wanted them.
-    Behind,
-    /// They were to be replayed, but the job was paused.
-    Paused,
-    /// They were to be replayed, but claims could not be written down.
-    Unclaimed,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -257,10 +215,6 @@ fn run_state<S: Serializer>(state: &RunState, serializer: S) -> Result<S::Ok, S:
 
 fn job_count<S: Serializer>(jobs: &Arc<JobSet>, serializer: S) -> Result<S::Ok, S::Error> {
     jobs.len().serialize(serializer)
-}
-
-fn milliseconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64(duration.as_micros() as f64 / 1000.0)
 }
 
 fn optional_milliseconds<S: Serializer>(

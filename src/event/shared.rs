@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backlog, Cause, HistoryEntry, JobMemory, PastAttempt, RunId};
+use super::{Backlog, JobMemory};
+use crate::history::{HistoryEntry, PastAttempt};
+use crate::job::{Cause, RunId};
 use crate::schedule::{Time, format_duration};
 
 /// One life of a node: a daemon that starts again under the same name gets a new id.

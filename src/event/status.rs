@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use taskpool::RunState;
 
-use super::{JobMemory, PoolSize, RunId};
-use crate::job::{JobIndex, JobSet};
+use super::{JobMemory, PoolSize};
+use crate::job::{JobIndex, JobSet, RunId};
 use crate::schedule::Time;
 
 /// Cheap to take, since the deciding thread takes it; turning it into text is the reader's work.

@@ -1,11 +1,15 @@
-//! Validated jobs: plain data that every layer above can trust.
+//! Validated jobs and their runs: plain data that every layer above can trust.
 
 mod env;
+mod run;
 mod set;
 mod settings;
 mod signal;
 
 pub use env::Env;
+pub use run::{
+    Attempt, Cause, Ending, MissReason, Outcome, RunId, SkipReason, Stream, milliseconds,
+};
 pub use set::{Command, Job, JobIndex, JobSet, JobSetBuilder};
 pub use settings::{
     Alerts, Backoff, CatchUp, Dir, FileSettings, Hook, Launch, Log, OnShutdown, Overlap, PoolIndex,

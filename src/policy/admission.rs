@@ -7,8 +7,8 @@ use taskpool::RunState;
 
 use super::run::{Claim, Phase, Run, StopCause};
 use super::{Effect, Moment, Policy};
-use crate::event::{Attempt, Cause, EventKind, MissReason, Record, RunId, SkipReason};
-use crate::job::{JobIndex, Overlap};
+use crate::event::{EventKind, Record};
+use crate::job::{Attempt, Cause, JobIndex, MissReason, Overlap, RunId, SkipReason};
 use crate::schedule::{Schedule, Time};
 
 /// How long a claim may take before it counts as failed: an on-time run then goes ahead.

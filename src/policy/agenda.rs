@@ -6,8 +6,7 @@ use std::time::Duration;
 use chrono::{SubsecRound, TimeDelta};
 use taskpool::{Clock, Deadline, DelayedWorkQueue, Period, ScheduledFutureTask, TaskKey};
 
-use crate::event::RunId;
-use crate::job::JobIndex;
+use crate::job::{JobIndex, RunId};
 use crate::schedule::Time;
 
 /// A reading of both clocks.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::admission::Instant;
 use super::timing::TICK;
 use super::{Policy, jitter};
-use crate::event::{Backlog, Cause, EventKind, MissReason};
-use crate::job::{CatchUp, Job, JobIndex};
+use crate::event::{Backlog, EventKind};
+use crate::job::{CatchUp, Cause, Job, JobIndex, MissReason};
 use crate::schedule::{Span, Time};
 
 /// The latest passed instant still runs if it is less late than this.

@@ -5,8 +5,8 @@ use taskpool::RunState;
 
 use super::admission::Instant;
 use super::{Policy, Report};
-use crate::event::{Cause, JobMemory};
-use crate::job::{JobIndex, JobSet};
+use crate::event::JobMemory;
+use crate::job::{Cause, JobIndex, JobSet};
 use crate::schedule::{Schedule, Time};
 
 /// For each job that others run after, those others, in the file's order.

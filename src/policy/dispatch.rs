@@ -7,7 +7,8 @@ use taskpool::Deadline;
 use super::pool::PoolId;
 use super::run::{Execution, Phase};
 use super::{Alarm, Effect, Policy};
-use crate::event::{EventKind, PoolSize, ResizeReason, RunId};
+use crate::event::{EventKind, PoolSize, ResizeReason};
+use crate::job::RunId;
 
 /// A run that has held its worker this long is no short job, and stops counting against the core.
 const LONG_RUN: Duration = Duration::from_millis(40);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use taskpool::Deadline;
 
 use super::{Alarm, Policy};
-use crate::event::{AlertKind, Attempt, Ending, EventKind, JobMemory, Outcome};
-use crate::job::{Alerts, JobIndex, Settings};
+use crate::event::{AlertKind, EventKind, JobMemory};
+use crate::job::{Alerts, Attempt, Ending, JobIndex, Outcome, Settings};
 use crate::schedule::Time;
 
 /// How many outcomes a job's memory holds, for the strip in `status`.

@@ -10,8 +10,10 @@ use taskpool::{RunState, Workload};
 use super::pool::PoolId;
 use super::run::{Phase, Run, StopCause};
 use super::{Effect, Moment, Policy};
-use crate::event::{Attempt, Ending, Outcome, Record, RunId, SkipReason};
-use crate::job::{Job, JobIndex, JobSet, PoolIndex, Scope};
+use crate::event::Record;
+use crate::job::{
+    Attempt, Ending, Job, JobIndex, JobSet, Outcome, PoolIndex, RunId, Scope, SkipReason,
+};
 use crate::schedule::Time;
 
 /// A grant that is older than this is handed back. Others count on that when they work out how

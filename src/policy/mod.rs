@@ -48,8 +48,8 @@ use self::member::Membership;
 use self::pool::Pools;
 use self::run::Run;
 use self::state::{JobState, Upcoming};
-use crate::event::{Attempt, Ending, Event, EventKind, PoolSize, Record, RunId};
-use crate::job::{JobIndex, JobSet, StopSignal};
+use crate::event::{Event, EventKind, PoolSize, Record};
+use crate::job::{Attempt, Ending, JobIndex, JobSet, RunId, StopSignal};
 use crate::schedule::Time;
 
 /// What the command line adds to the job file.

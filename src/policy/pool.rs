@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use taskpool::{TaskKey, Workload};
 
-use crate::event::{Attempt, RunId};
-use crate::job::PoolSpec;
+use crate::job::{Attempt, PoolSpec, RunId};
 use crate::schedule::Time;
 
 /// A pool's place in [`Pools`], which a reload does not change.

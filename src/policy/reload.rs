@@ -10,8 +10,8 @@ use super::run::{Claim, Phase};
 use super::state::Upcoming;
 use super::timing::TICK;
 use super::{Policy, chain};
-use crate::event::{Cause, EventKind, JobMemory, ResizeReason, SkipReason};
-use crate::job::{JobIndex, JobSet};
+use crate::event::{EventKind, JobMemory, ResizeReason};
+use crate::job::{Cause, JobIndex, JobSet, SkipReason};
 use crate::schedule::Schedule;
 
 /// A new file, matched against the old one. Matching is the slow part, so the deciding thread

@@ -7,8 +7,8 @@ use taskpool::{Deadline, RunState, TaskKey};
 use super::agenda::Agenda;
 use super::pool::{Seat, Ticket};
 use super::{Alarm, Effect, Policy, Report};
-use crate::event::{Attempt, Cause, Ending, Event, EventKind, Outcome, Record, RunId, SkipReason};
-use crate::job::JobIndex;
+use crate::event::{Event, EventKind, Record};
+use crate::job::{Attempt, Cause, Ending, JobIndex, Outcome, RunId, SkipReason};
 use crate::schedule::Time;
 
 pub struct Run {

@@ -6,8 +6,8 @@ use taskpool::{Deadline, RunState};
 
 use super::run::{Phase, Run, StopCause};
 use super::{Alarm, Effect, Membership, Policy};
-use crate::event::{EventKind, Outcome, SkipReason};
-use crate::job::OnShutdown;
+use crate::event::EventKind;
+use crate::job::{OnShutdown, Outcome, SkipReason};
 
 /// A SHUTDOWN that takes this long would look like a hang if nothing were said.
 const LINGERING: Duration = Duration::from_secs(1);

@@ -14,8 +14,8 @@ use super::run::{Execution, Phase, Run};
 use super::{
     AlarmQueue, Census, Effect, Membership, Moment, Options, Policy, Report, Verdict, chain, timing,
 };
-use crate::event::{Attempt, Cause, Ending, EventKind, JobMemory, Outcome, Recollection, Survivor};
-use crate::job::{JobIndex, JobSet};
+use crate::event::{EventKind, JobMemory, Recollection, Survivor};
+use crate::job::{Attempt, Cause, Ending, JobIndex, JobSet, Outcome};
 use crate::schedule::{Schedule, Time};
 
 impl Policy {

@@ -8,8 +8,8 @@ use taskpool::TaskKey;
 
 use super::Policy;
 use super::workload::Evidence;
-use crate::event::{Backlog, JobMemory, Record, RunId};
-use crate::job::JobIndex;
+use crate::event::{Backlog, JobMemory, Record};
+use crate::job::{JobIndex, RunId};
 use crate::schedule::Time;
 
 /// A job's next due instant, and its task on the queue.

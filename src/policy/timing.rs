@@ -10,8 +10,7 @@ use super::admission::Instant;
 use super::catch_up::{LATE_LIMIT, Lapse};
 use super::state::Upcoming;
 use super::{Alarm, Policy};
-use crate::event::{Cause, MissReason};
-use crate::job::JobIndex;
+use crate::job::{Cause, JobIndex, MissReason};
 use crate::schedule::{Calendar, Schedule, Span, Time};
 
 /// Due instants are whole milliseconds, so "after `due - TICK`" means "from `due` on".

@@ -5,8 +5,8 @@ use std::time::Duration;
 use taskpool::Workload;
 
 use super::Policy;
-use crate::event::{Ending, EventKind, ResizeReason, Usage};
-use crate::job::{JobIndex, JobSet, PoolIndex};
+use crate::event::{EventKind, ResizeReason, Usage};
+use crate::job::{Ending, JobIndex, JobSet, PoolIndex};
 use crate::schedule::{Schedule, Time};
 
 /// What is left of the earlier attempts' weight after each new one.

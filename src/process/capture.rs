@@ -6,7 +6,7 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
 use super::mask::Mask;
-use crate::event::Stream;
+use crate::job::Stream;
 
 /// Longer lines are cut and continued, so that memory stays flat.
 const MAX_LINE: usize = 64 * 1024;

@@ -18,14 +18,13 @@ use super::environment::{Environment, Variables};
 use super::mask::Mask;
 use super::plan::Plan;
 use super::prepare::Changes;
-use super::{Capture, Leash, Running};
-use crate::event::{Attempt, Ending};
-use crate::job::{Command, Dir, Launch};
+use super::{Capture, ProcessControl, Running};
+use crate::job::{Attempt, Command, Dir, Ending, Launch};
 use crate::sys;
 use crate::sys::user::User;
 
 /// One process to start.
-pub struct Request<'a> {
+pub struct LaunchRequest<'a> {
     pub program: Program<'a>,
     pub settings: &'a Launch,
     /// Set last, over everything else.
@@ -49,7 +48,7 @@ pub enum Attach<'a> {
     Inherited { on_terminal: bool },
 }
 
-impl Request<'_> {
+impl LaunchRequest<'_> {
     /// The `TASKPOOL_*` variables that describe an attempt.
     pub fn variables_of(attempt: &Attempt) -> Vec<(&'static str, String)> {
         let rfc3339 =
@@ -123,8 +122,8 @@ impl Launcher {
 
     pub fn start<'a>(
         &self,
-        request: &Request,
-        leash: &'a Leash,
+        request: &LaunchRequest,
+        control: &'a ProcessControl,
     ) -> Result<Running<'a>, LaunchError> {
         let settings = request.settings;
         let user = settings.user.as_deref().map(find_user).transpose()?;
@@ -140,7 +139,7 @@ impl Launcher {
             memory_limit: settings.memory_limit,
         };
         let _allowance = sys::descriptors::Allowance::take();
-        let doorbell = leash.attach()?;
+        let doorbell = control.attach()?;
         let mut plan =
             Plan { environment, dir: dir.as_deref(), changes, stdio: None, new_session: true };
         let began = Instant::now();
@@ -150,7 +149,7 @@ impl Launcher {
             Attach::Inherited { on_terminal } => {
                 plan.new_session = !on_terminal;
                 let pid = plan.start(request.program, settings)?;
-                return Ok(Running::child(pid, began, leash, doorbell, Capture::none()));
+                return Ok(Running::child(pid, began, control, doorbell, Capture::none()));
             }
         };
         let text_input = (!stdin.is_empty()).then(|| input_file(stdin)).transpose()?;
@@ -160,12 +159,12 @@ impl Launcher {
         plan.stdio = Some([input, stdout_writer.as_fd(), stderr_writer.as_fd()]);
         let pid = plan.start(request.program, settings)?;
         drop((stdout_writer, stderr_writer));
-        Ok(Running::child(pid, began, leash, doorbell, Capture::new(stdout, stderr, mask)))
+        Ok(Running::child(pid, began, control, doorbell, Capture::new(stdout, stderr, mask)))
     }
 
     fn environment(
         &self,
-        request: &Request,
+        request: &LaunchRequest,
         user: Option<&User>,
     ) -> Result<(Environment<'_>, Mask), LaunchError> {
         let settings = request.settings;

@@ -1,12 +1,12 @@
 //! Running one command: start it, read its output, stop its whole tree when told, reap it.
 //!
-//! Nothing here decides or keeps time limits; orders come through a [`Leash`].
+//! Nothing here decides or keeps time limits; orders come through a [`ProcessControl`].
 
 mod capture;
+mod control;
 mod env_file;
 mod environment;
 mod launch;
-mod leash;
 mod mask;
 mod plan;
 pub mod prepare;
@@ -16,7 +16,7 @@ mod supervise;
 mod tree;
 
 pub use capture::{Capture, OutputSink};
-pub use launch::{Attach, LaunchError, Launcher, Program, Request};
-pub use leash::{Leash, Order};
+pub use control::{ProcessControl, SignalRequest};
+pub use launch::{Attach, LaunchError, LaunchRequest, Launcher, Program};
 pub use stragglers::Stragglers;
 pub use supervise::Running;

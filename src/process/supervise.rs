@@ -12,8 +12,8 @@ use rustix::process::{
 };
 
 use super::tree::{self, Leader, Tree};
-use super::{Capture, Leash, Order, OutputSink};
-use crate::event::{Ending, Stream};
+use super::{Capture, OutputSink, ProcessControl, SignalRequest};
+use crate::job::{Ending, Stream};
 use crate::sys::descriptors::{self, Doorbell};
 use crate::sys::spawn;
 
@@ -32,7 +32,7 @@ pub struct Running<'a> {
     exit_notice: Option<OwnedFd>,
     leader_has_exited: bool,
     began: Instant,
-    leash: &'a Leash,
+    control: &'a ProcessControl,
     doorbell: Arc<Doorbell>,
     capture: Capture,
     tree: Tree,
@@ -64,26 +64,31 @@ impl<'a> Running<'a> {
     pub(super) fn child(
         pid: Pid,
         began: Instant,
-        leash: &'a Leash,
+        control: &'a ProcessControl,
         doorbell: Arc<Doorbell>,
         capture: Capture,
     ) -> Self {
-        Self::new(Leader::Child(pid), began, leash, doorbell, capture)
+        Self::new(Leader::Child(pid), began, control, doorbell, capture)
     }
 
     /// Takes charge of a process that an earlier daemon started, if it is still that process.
-    pub fn adopt(raw_pid: i32, start_ticks: u64, leash: &'a Leash) -> io::Result<Option<Self>> {
+    pub fn adopt(
+        raw_pid: i32,
+        start_ticks: u64,
+        control: &'a ProcessControl,
+    ) -> io::Result<Option<Self>> {
         let Some(pid) = Pid::from_raw(raw_pid.max(0)) else { return Ok(None) };
         let leader = Leader::Adopted { pid, start_ticks };
         // Opened before the check, so that what is watched is what was checked.
-        let running = Self::new(leader, Instant::now(), leash, leash.attach()?, Capture::none());
+        let running =
+            Self::new(leader, Instant::now(), control, control.attach()?, Capture::none());
         Ok(tree::is_running(raw_pid, start_ticks).then_some(running))
     }
 
     fn new(
         leader: Leader,
         began: Instant,
-        leash: &'a Leash,
+        control: &'a ProcessControl,
         doorbell: Arc<Doorbell>,
         capture: Capture,
     ) -> Self {
@@ -93,7 +98,7 @@ impl<'a> Running<'a> {
             exit_notice: exit_notice.ok().map(descriptors::move_aside),
             leader_has_exited: false,
             began,
-            leash,
+            control,
             doorbell,
             capture,
             tree: Tree::new(leader),
@@ -160,17 +165,17 @@ impl<'a> Running<'a> {
 
     fn obey(&mut self) {
         let named = |number| Signal::from_named_raw(number).unwrap_or(Signal::TERM);
-        for order in self.leash.take_orders() {
+        for order in self.control.take_orders() {
             match order {
-                Order::SignalLeader(number) => {
+                SignalRequest::SignalLeader(number) => {
                     if let Leader::Child(pid) = self.leader {
                         // It may have exited already, which the next wait will show.
                         let _ = kill_process(pid, named(number));
                     }
                 }
-                Order::SignalTree(number) => self.tree.signal(named(number)),
-                Order::Stop(number) => self.stop_with(named(number)),
-                Order::Kill => self.stop_with(Signal::KILL),
+                SignalRequest::SignalTree(number) => self.tree.signal(named(number)),
+                SignalRequest::Stop(number) => self.stop_with(named(number)),
+                SignalRequest::Kill => self.stop_with(Signal::KILL),
             }
         }
     }
@@ -222,7 +227,7 @@ impl<'a> Running<'a> {
         let mut is_hurried = self.stop.is_some();
         for (stream, mut bytes) in backlog {
             while bytes > 0 {
-                is_hurried |= !self.leash.take_orders().is_empty();
+                is_hurried |= !self.control.take_orders().is_empty();
                 if is_hurried || sink.has_room(stream) {
                     bytes = bytes.saturating_sub(self.capture.read(stream, sink).max(1) as u64);
                 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 pub use self::svg::svg;
 pub use self::tally::{JobTally, Tally};
 pub use self::timeline::{Mark, Timeline};
-use crate::event::{Attempt, Event, JobMemory, Usage};
-use crate::job::{JobSet, Workers};
+use crate::event::{Event, JobMemory, Usage};
+use crate::job::{Attempt, JobSet, Workers};
 use crate::policy::{Act, Cast, Options, Rehearsal, Sizing};
 use crate::schedule::Time;
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{Mark, Timeline};
-use crate::event::{Event, EventKind, Outcome, PoolSize};
-use crate::job::{Job, JobSet, PoolIndex};
+use crate::event::{Event, EventKind, PoolSize};
+use crate::job::{Job, JobSet, Outcome, PoolIndex};
 use crate::schedule::Time;
 
 /// A shorter wait is the pool growing, which nobody would want drawn.

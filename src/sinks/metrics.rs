@@ -9,8 +9,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use strum::VariantArray;
 
-use crate::event::{Event, EventKind, Outcome};
-use crate::job::{Job, JobSet};
+use crate::event::{Event, EventKind};
+use crate::job::{Job, JobSet, Outcome};
 
 /// In seconds, from a start that is on time to a long wait for a worker.
 const LATENESS_BUCKETS: [f64; 12] =

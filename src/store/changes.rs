@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{EntryKind, Event, EventKind, HistoryEntry, JobMemory};
-use crate::event::{PastAttempt, PastEnding, Record, RunId};
-use crate::job::{Job, JobSet};
+use crate::event::{Event, EventKind, JobMemory, Record};
+use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
+use crate::job::{Job, JobSet, RunId};
 use crate::schedule::Time;
 
 /// Entries that may wait to be saved, besides two for each job.

@@ -4,7 +4,8 @@ use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, Value
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as WordError, StrDeserializer};
 
-use crate::event::{JobMemory, RunId};
+use crate::event::JobMemory;
+use crate::job::RunId;
 use crate::schedule::Time;
 
 /// A time, as microseconds since the epoch.

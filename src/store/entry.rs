@@ -3,7 +3,8 @@
 use rusqlite::{Connection, Result, Row, params};
 
 use super::column::{Bits, Micros, Word};
-use crate::event::{EntryKind, HistoryEntry, PastAttempt, PastEnding, RunId};
+use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
+use crate::job::RunId;
 use crate::sys::procfs;
 
 /// A process that can be told from a later one with its id.

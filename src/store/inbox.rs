@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use super::alarm::Alarm;
 use super::changes::{Changes, Folding};
 use super::recorder::Log;
-use crate::event::{Record, RunId};
+use crate::event::Record;
+use crate::job::RunId;
 
 /// How long work is gathered before it is saved. It leaves the writer more than half of the 100 ms
 /// within which a record is promised to be in the log.

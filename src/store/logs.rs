@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::column::{Bits, Micros, Word};
 use super::{Reader, StoreError, entry};
-use crate::event::{EntryKind, LogChunk, LogItem, LogQuery, RunId};
+use crate::history::{EntryKind, LogChunk, LogItem, LogQuery};
+use crate::job::RunId;
 
 /// A page ends with the piece that takes it past this many bytes.
 const PAGE: usize = 256 << 10;
@@ -185,7 +186,7 @@ impl Page<'_> {
     }
 }
 
-type Piece = (i64, String, RunId, u32, Bits, Micros, Word<crate::event::Stream>, Vec<u8>);
+type Piece = (i64, String, RunId, u32, Bits, Micros, Word<crate::job::Stream>, Vec<u8>);
 
 fn has_run(db: &Connection, job: &str, run: RunId) -> Result<bool> {
     db.prepare(

@@ -36,8 +36,8 @@ pub use reader::Reader;
 pub use recorder::Recorder;
 use writer::Writer;
 
-use crate::event::{Attempt, Recollection, Record, RunId};
-use crate::job::JobSet;
+use crate::event::{Recollection, Record};
+use crate::job::{Attempt, JobSet, RunId};
 
 /// What the store has to tell the daemon.
 #[derive(Clone, Debug, PartialEq, Eq)]

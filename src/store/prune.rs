@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OptionalExtension, Params, Result, Statement, params};
 
 use super::column::Micros;
-use crate::event::{Piece, RunId};
-use crate::job::Retention;
+use crate::history::Piece;
+use crate::job::{Retention, RunId};
 use crate::schedule::Time;
 
 /// How many of a job's latest attempts stay, however old they are.

@@ -3,7 +3,8 @@
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{StateFolder, StoreError, database, entry};
-use crate::event::{EntryFilter, HistoryEntry, HistoryQuery, JobMemory};
+use crate::event::JobMemory;
+use crate::history::{EntryFilter, HistoryEntry, HistoryQuery};
 use crate::job::{JobIndex, JobSet};
 
 /// A connection that only reads. It never holds up the daemon.

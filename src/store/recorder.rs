@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::inbox::Inbox;
-use crate::event::{Attempt, Excerpt, Piece, RunId, Stream};
-use crate::job::Job;
+use crate::history::{Excerpt, Piece};
+use crate::job::{Attempt, Job, RunId, Stream};
 
 /// What all recorders together may hold while the disk is behind. The rest is dropped and counted.
 const UNSAVED_LIMIT: usize = 64 << 20;

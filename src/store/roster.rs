@@ -9,10 +9,9 @@ use super::changes::{Changes, Folding};
 use super::column::{Bits, Micros};
 use super::entry::{self, Identity};
 use super::prune;
-use crate::event::{
-    Ending, EntryKind, HistoryEntry, Outcome, PastEnding, Recollection, RunId, Survivor,
-};
-use crate::job::{JobIndex, JobSet};
+use crate::event::{Recollection, Survivor};
+use crate::history::{EntryKind, HistoryEntry, PastEnding};
+use crate::job::{Ending, JobIndex, JobSet, Outcome, RunId};
 use crate::schedule::{Schedule, Time};
 
 /// How the stored jobs differ from a file's.

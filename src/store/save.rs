@@ -8,8 +8,8 @@ use super::column::{Bits, Micros, Word};
 use super::entry::{self, Identity};
 use super::prune::{self, Tally};
 use super::recorder::Unsaved;
-use crate::event::{EntryKind, Outcome, Piece};
-use crate::job::Retention;
+use crate::history::{EntryKind, Piece};
+use crate::job::{Outcome, Retention};
 
 pub(super) fn changes(db: &Connection, changes: &Changes, retention: &Retention) -> Result<()> {
     let mut runs: Vec<_> = changes.runs.iter().collect();

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::problem::Parameters;
 use super::{Problem, Site};
 use crate::control::{Refusal, Service};
-use crate::event::{EntryFilter, HistoryQuery};
+use crate::history::{EntryFilter, HistoryQuery};
 use crate::schedule::{Time, parse_period};
 
 const DEFAULT_HISTORY_LIMIT: u32 = 100;

@@ -16,7 +16,8 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::control::{JobReport, StatusReport};
-use crate::event::{Outcome, PoolStatus};
+use crate::event::PoolStatus;
+use crate::job::Outcome;
 use crate::schedule::Time;
 use crate::sinks::metrics::{JobCounts, Metrics, PoolCounts};
 

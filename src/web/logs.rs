@@ -17,7 +17,8 @@ use super::api::Answer;
 use super::problem::Parameters;
 use super::{Problem, Site};
 use crate::control::Refusal;
-use crate::event::{LogChunk, LogItem, LogQuery, RunId};
+use crate::history::{LogChunk, LogItem, LogQuery};
+use crate::job::RunId;
 
 /// Each keeps a thread for as long as it follows.
 pub const READERS_AT_ONCE: usize = 32;

@@ -20,8 +20,8 @@ use self::service::ClusterRequests;
 use super::Inbox;
 use crate::cluster::{Archive, ClusterConfig, ClusterError, Database};
 use crate::control::Service;
-use crate::event::{Attempt, Event, EventKind, Record};
-use crate::job::{JobSet, Scope};
+use crate::event::{Event, EventKind, Record};
+use crate::job::{Attempt, JobSet, Scope};
 use crate::policy::Report;
 use crate::policy::shared::Plan;
 

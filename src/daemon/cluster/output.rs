@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 use super::mail::Mail;
 use crate::cluster::Output;
-use crate::event::{Attempt, Excerpt, RunId, Stream};
-use crate::job::Job;
+use crate::history::Excerpt;
+use crate::job::{Attempt, Job, RunId, Stream};
 
 /// Takes one attempt's output, and never waits for the database.
 pub struct Uploader {

@@ -15,8 +15,8 @@ use taskpool::{Clock, ManualClock};
 use self::notebook::Notebook;
 use super::timing::TICK;
 use super::{AlarmQueue, Effect, Input, Moment, Options, Policy};
-use crate::event::{Attempt, Ending, Event, JobMemory, RunId};
-use crate::job::{JobIndex, JobSet};
+use crate::event::{Event, JobMemory};
+use crate::job::{Attempt, Ending, JobIndex, JobSet, RunId};
 use crate::schedule::Time;
 
 /// Plays the world's part.

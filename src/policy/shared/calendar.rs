@@ -5,9 +5,9 @@ use std::time::Duration;
 use chrono::SubsecRound;
 
 use super::Visit;
-use crate::event::{AlertKind, Backlog, Cause, EntryKind, EventKind, MissReason, Owner};
-use crate::event::{RunId, SharedRun, SkipReason};
-use crate::job::Job;
+use crate::event::{AlertKind, Backlog, EventKind, Owner, SharedRun};
+use crate::history::EntryKind;
+use crate::job::{Cause, Job, MissReason, RunId, SkipReason};
 use crate::policy::admission::{Instant, Ruling};
 use crate::policy::catch_up::{self, Lapse, Replay};
 use crate::policy::{chain, health, jitter};

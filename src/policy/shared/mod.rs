@@ -17,8 +17,9 @@ use rustc_hash::FxHashMap;
 
 use super::chain;
 use super::member::{Grant, Report, Vacancies};
-use crate::event::{EntryKind, EventKind, HistoryEntry, JobRow, NodeId, Owner, PoolRow, RunId};
-use crate::job::{Job, JobIndex, JobSet, Scope};
+use crate::event::{EventKind, JobRow, NodeId, Owner, PoolRow};
+use crate::history::{EntryKind, HistoryEntry};
+use crate::job::{Job, JobIndex, JobSet, RunId, Scope};
 use crate::schedule::{Time, stable_hash};
 
 /// A node's job file, with what follows from it.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use chrono::SubsecRound;
 
 use super::Visit;
-use crate::event::{Cause, EventKind, Pause, RunId, SkipReason};
+use crate::event::{EventKind, Pause};
+use crate::job::{Cause, RunId, SkipReason};
 use crate::policy::admission::Instant;
 use crate::schedule::Time;
 

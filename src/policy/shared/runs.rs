@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Visit;
-use crate::event::{Attempt, Ending, EntryKind, EventKind, NodeId, Outcome, PastAttempt};
-use crate::event::{PastEnding, RunId, SharedRun, SkipReason};
-use crate::job::Job;
+use crate::event::{EventKind, NodeId, SharedRun};
+use crate::history::{EntryKind, PastAttempt, PastEnding};
+use crate::job::{Attempt, Ending, Job, Outcome, RunId, SkipReason};
 use crate::policy::member::Report;
 use crate::policy::{chain, health, workload};
 use crate::schedule::{Schedule, Time};

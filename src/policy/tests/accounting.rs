@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use taskpool::RunState;
 
 use super::*;
-use crate::event::Cause;
+use crate::job::Cause;
 use crate::policy::Policy;
 
 const WORKERS: u32 = 3;

@@ -6,8 +6,9 @@ use chrono::TimeDelta;
 use taskpool::RunState;
 
 use super::{jobs, start};
-use crate::event::{Attempt, Ending, EntryKind, JobRow, NodeId, Outcome, Owner, PoolRow};
-use crate::event::{RunId, SharedJob, Wake};
+use crate::event::{JobRow, NodeId, Owner, PoolRow, SharedJob, Wake};
+use crate::history::EntryKind;
+use crate::job::{Attempt, Ending, Outcome, RunId};
 use crate::policy::shared::{Order, Plan, Request, Turn};
 use crate::policy::{Report, Vacancies};
 use crate::schedule::Time;

@@ -1,7 +1,7 @@
 //! Timeouts, retries and the two steps of shutdown.
 
 use super::*;
-use crate::event::RunId;
+use crate::job::RunId;
 use crate::policy::Verdict;
 
 #[test]

@@ -15,8 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Act, Cast, Input, Options, Rehearsal, Reload, Sizing};
-use crate::event::{Attempt, Event, EventKind};
-use crate::job::{JobIndex, JobSet, Workers};
+use crate::event::{Event, EventKind};
+use crate::job::{Attempt, JobIndex, JobSet, Workers};
 use crate::jobfile::{self, Source};
 use crate::schedule::{Time, parse_duration};
 

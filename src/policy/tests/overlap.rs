@@ -1,7 +1,7 @@
 //! Instants that come due while a run is going, and what an operator can do to a job.
 
 use super::*;
-use crate::event::SkipReason;
+use crate::job::SkipReason;
 use crate::policy::{Policy, TriggerError};
 
 fn slow_job(settings: &str) -> World {

@@ -1,7 +1,8 @@
 //! Pool sizes, growth, and the measured workload.
 
 use super::*;
-use crate::event::{Ending, PoolSize, RunId};
+use crate::event::PoolSize;
+use crate::job::{Ending, RunId};
 
 fn many(count: usize, settings: &str) -> String {
     (0..count).map(|number| format!("j{number} = {{ every = '1h', {settings} }}\n")).collect()

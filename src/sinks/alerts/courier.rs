@@ -9,8 +9,8 @@ use taskpool::CancellationToken;
 use super::delivery::{Delivery, Target};
 use super::http::{self, Post};
 use super::{Troubles, mail, ping, webhook};
-use crate::event::{Attempt, EventKind};
-use crate::job::{Command, Launch};
+use crate::event::EventKind;
+use crate::job::{Attempt, Command, Launch};
 use crate::sinks::Reporter;
 
 /// The waits between the tries of a request. Commands get one try: they may have had an effect.

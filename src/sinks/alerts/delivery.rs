@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::notice::{News, Notice};
-use crate::event::{AlertKind, Event, Outcome};
-use crate::job::{Alerts, Hook};
+use crate::event::{AlertKind, Event};
+use crate::job::{Alerts, Hook, Outcome};
 
 /// A way to be told, named as in the job file.
 #[derive(

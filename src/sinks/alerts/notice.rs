@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use chrono::SecondsFormat;
 
-use crate::event::{AlertKind, Attempt, Ending, Event, EventKind, Outcome};
-use crate::job::{Alerts, Job};
+use crate::event::{AlertKind, Event, EventKind};
+use crate::job::{Alerts, Attempt, Ending, Job, Outcome};
 use crate::schedule::{Time, format_duration};
 
 /// Receivers limit the length of a message, and a job's name has no such limit.

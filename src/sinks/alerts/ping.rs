@@ -2,8 +2,7 @@
 
 use super::http::Post;
 use super::notice::{Notice, last_bytes};
-use crate::event::{Attempt, Outcome};
-use crate::job::Overlap;
+use crate::job::{Attempt, Outcome, Overlap};
 
 /// The service keeps the start of a longer body, and it is the end that explains a failure.
 const LONGEST_BODY: usize = 10_000;

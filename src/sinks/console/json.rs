@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::event::{Attempt, Event, Stream};
+use crate::event::Event;
+use crate::job::{Attempt, Stream};
 use crate::schedule::Time;
 
 pub fn event(out: &mut Vec<u8>, event: &Event) {

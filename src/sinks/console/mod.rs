@@ -18,7 +18,8 @@ use self::text::Text;
 pub use self::text::{counted, why_skipped};
 use self::writer::Target;
 use super::Reporter;
-use crate::event::{Attempt, Event, EventKind, Outcome, Stream};
+use crate::event::{Event, EventKind};
+use crate::job::{Attempt, Outcome, Stream};
 use crate::schedule::{Time, Zone};
 
 /// An attempt that has printed more than this is the first to wait for a slow reader.

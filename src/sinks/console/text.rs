@@ -9,9 +9,9 @@ use chrono::SecondsFormat;
 
 use super::palette::{ACCENT, BAD, DIM, DOUBTFUL, GOOD};
 use crate::event::{
-    AlertKind, Attempt, Ending, Event, EventKind, Outcome, PoolSize, ResizeReason, SkipReason,
-    Stream, run_state_name, workload_name,
+    AlertKind, Event, EventKind, PoolSize, ResizeReason, run_state_name, workload_name,
 };
+use crate::job::{Attempt, Ending, Outcome, SkipReason, Stream};
 use crate::schedule::{Time, Zone, format_duration};
 
 pub struct Text {

@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::event::*;
-use crate::job::{Command, FileSettings, Job, JobSetBuilder, Retention, Settings};
+use crate::history::*;
+use crate::job::*;
 use crate::schedule::{Calendar, Schedule, Time, Zone};
 
 /// Jobs that are due every so many seconds; one with no period is disabled.

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const KEPT: u64 = crate::event::Excerpt::KEPT;
+const KEPT: u64 = crate::history::Excerpt::KEPT;
 
 #[test]
 fn the_first_and_last_whole_lines_are_kept_however_the_saves_fall() {

@@ -8,8 +8,9 @@ use tokio_postgres::types::Json;
 use super::link::{Bytes, Statement};
 use super::membership::PEERS;
 use super::{ClusterError, Database, Locked, Peer, retention};
-use crate::event::{EntryKind, HistoryEntry, JobRow, NodeId, Outcome, Piece, RunId, Stream};
-use crate::job::Retention;
+use crate::event::{JobRow, NodeId};
+use crate::history::{EntryKind, HistoryEntry, Piece};
+use crate::job::{Outcome, Retention, RunId, Stream};
 use crate::schedule::Time;
 
 /// Every row exists. Unlike a join, an upsert finds it by its key whatever the planner thinks.

@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::milliseconds;
-use crate::job::Job;
+use super::Job;
 use crate::schedule::Time;
 
 /// Names one run. Ids grow, also across restarts when there is state.
@@ -122,4 +121,44 @@ pub struct Ending {
 pub enum Stream {
     Stdout,
     Stderr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum SkipReason {
+    /// The previous run is still going.
+    Overlap,
+    MaxQueued,
+    MaxInstances,
+    /// A newer instant took its place under `overlap = "replace"`.
+    Replaced,
+    Paused,
+    Cancelled,
+    Shutdown,
+    /// A reload took away the job, or this instant of it.
+    Removed,
+    /// A replay's claim could not be written down.
+    Unclaimed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum MissReason {
+    /// No daemon was running.
+    Downtime,
+    /// The daemon was frozen, the machine slept, or the clock stepped forward.
+    Stall,
+    /// They waited behind a replay until `catch_up` no longer wanted them.
+    Behind,
+    /// They were to be replayed, but the job was paused.
+    Paused,
+    /// They were to be replayed, but claims could not be written down.
+    Unclaimed,
+}
+
+/// Serialises a duration as fractional milliseconds.
+pub fn milliseconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(duration.as_micros() as f64 / 1000.0)
 }

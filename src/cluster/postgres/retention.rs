@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::link::{Link, Statement};
 use super::lock::Stored;
 use super::{ClusterConfig, ClusterError};
-use crate::event::Piece;
+use crate::history::Piece;
 use crate::job::Retention;
 use crate::schedule::Time;
 

@@ -9,8 +9,11 @@ use tokio_postgres::types::Json;
 use super::link::{Link, Statement};
 use super::membership::{PEERS, named_state};
 use super::{ClusterConfig, ClusterError, Peer, lock};
-use crate::event::{EntryFilter, EntryKind, HistoryEntry, HistoryQuery, LogChunk, LogItem};
-use crate::event::{LogQuery, PoolRow, RunId, SharedJob, SharedRun, Stream};
+use crate::event::{PoolRow, SharedJob, SharedRun};
+use crate::history::{
+    EntryFilter, EntryKind, HistoryEntry, HistoryQuery, LogChunk, LogItem, LogQuery,
+};
+use crate::job::{RunId, Stream};
 
 const ALL_STATES: &str = "SELECT name, state FROM taskpool_jobs WHERE cluster = $1";
 

@@ -15,7 +15,8 @@ use tokio_postgres::types::Json;
 use super::link::Statement;
 use super::membership::named_state;
 use super::{ClusterError, Database};
-use crate::event::{JobRow, Owner, PoolRow, RunId, SharedJob, Wake};
+use crate::event::{JobRow, Owner, PoolRow, SharedJob, Wake};
+use crate::job::RunId;
 use crate::schedule::Time;
 
 const NAMED: &str = "

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use chrono::TimeDelta;
 
-use super::Stream;
+use crate::job::Stream;
 use crate::schedule::Time;
 
 /// Chunks of one stream are joined into a piece of up to this size, if they are close in time.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::sys::descriptors::Doorbell;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum SignalRequest {
     /// Pass a signal to the leader.
     SignalLeader(i32),
     /// Pass a signal to the whole tree. The run still ends with its leader.
@@ -18,16 +18,16 @@ pub enum Order {
 
 /// Carries orders to a process, which need not have started yet. Giving one never blocks.
 #[derive(Debug, Default)]
-pub struct Leash(Mutex<State>);
+pub struct ProcessControl(Mutex<State>);
 
 #[derive(Debug, Default)]
 struct State {
-    orders: Vec<Order>,
+    orders: Vec<SignalRequest>,
     doorbell: Option<Arc<Doorbell>>,
 }
 
-impl Leash {
-    pub fn order(&self, order: Order) {
+impl ProcessControl {
+    pub fn order(&self, order: SignalRequest) {
         let mut state = self.lock();
         if !state.orders.contains(&order) {
             state.orders.push(order);
@@ -49,7 +49,7 @@ impl Leash {
         Ok(doorbell)
     }
 
-    pub(super) fn take_orders(&self) -> Vec<Order> {
+    pub(super) fn take_orders(&self) -> Vec<SignalRequest> {
         let mut state = self.lock();
         if let Some(doorbell) = state.doorbell.as_ref().filter(|_| !state.orders.is_empty()) {
             doorbell.silence();

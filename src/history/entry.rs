@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Cause, Ending, MissReason, Outcome, RunId, SkipReason, Stream};
+use crate::job::{Attempt, Cause, Ending, MissReason, Outcome, RunId, SkipReason, Stream};
 use crate::schedule::Time;
 
 /// Which entries are wanted. They come newest first, so those still going lead.
