@@ -10,7 +10,7 @@ use super::screen::Screen;
 use super::table::{self, Align, Cell};
 use super::{Failure, Globals, JobFile};
 use crate::job::{JobIndex, JobSet};
-use crate::jobfile::{self, Finding, Loaded, Report, Source};
+use crate::jobfile::{self, Diagnostic, Diagnostics, Loaded, Source};
 use crate::schedule::{Schedule, Time, format_duration};
 use crate::sinks::console::counted;
 
@@ -32,11 +32,11 @@ pub struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Verdict<'a> {
+struct CheckResult<'a> {
     ok: bool,
     jobs: Vec<Row<'a>>,
-    errors: &'a [Finding],
-    notes: &'a [Finding],
+    errors: &'a [Diagnostic],
+    notes: &'a [Diagnostic],
     omitted: usize,
 }
 
@@ -58,29 +58,29 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let Loaded { jobs, notes } = match jobfile::check(&source, now) {
         Ok(loaded) => loaded,
         Err(error) if globals.json => {
-            let Report { findings, omitted } = error.into_report();
+            let Diagnostics { items, omitted } = error.into_diagnostics();
             // The status says "invalid" even if nobody reads why.
-            let _ = screen.json(&Verdict { errors: &findings, omitted, ..Verdict::default() });
+            let _ = screen.json(&CheckResult { errors: &items, omitted, ..CheckResult::default() });
             return Ok(ExitCode::from(2));
         }
         Err(error) => return Err(error.into()),
     };
     let rows = jobs.indices().map(|job| row(&jobs, job, now));
     if globals.json {
-        let Report { findings, omitted } = notes;
-        screen.json(&Verdict {
+        let Diagnostics { items, omitted } = notes;
+        screen.json(&CheckResult {
             ok: true,
             jobs: rows.collect(),
             errors: &[],
-            notes: &findings,
+            notes: &items,
             omitted,
         })?;
     } else {
-        if !notes.findings.is_empty() {
+        if !notes.items.is_empty() {
             writeln!(anstream::stderr(), "{}\n", notes.styled())?;
         }
         print_table(&mut screen, rows)?;
-        let notes = counted((notes.findings.len() + notes.omitted) as u64, "note");
+        let notes = counted((notes.items.len() + notes.omitted) as u64, "note");
         let jobs = counted(jobs.len() as u64, "job");
         writeln!(screen, "\n{} is valid: {jobs}, {notes}", source.name())?;
     }

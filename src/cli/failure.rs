@@ -57,7 +57,7 @@ impl From<serde_json::Error> for Failure {
 
 impl From<LoadError> for Failure {
     fn from(error: LoadError) -> Self {
-        Self::Explained(error.into_report().styled())
+        Self::Explained(error.into_diagnostics().styled())
     }
 }
 

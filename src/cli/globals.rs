@@ -10,7 +10,7 @@ use clap::{Args, ValueHint};
 use super::Failure;
 use super::tips::holds_database_url;
 use crate::job::Workers;
-use crate::jobfile::{Format, Source};
+use crate::jobfile::{FileFormat, Source};
 use crate::policy::Sizing;
 
 pub const DEFAULT_FILE: &str = "jobs.toml";
@@ -79,7 +79,7 @@ pub struct JobFile {
 
     /// The file's dialect [default: by its name]
     #[arg(long, env = "TASKPOOL_FORMAT", ignore_case = true)]
-    pub format: Option<Format>,
+    pub format: Option<FileFormat>,
 
     /// As root, read the file even if anyone may write to it
     #[arg(long, env = "TASKPOOL_TRUST_FILE", value_parser = FalseyValueParser::new())]

@@ -8,7 +8,7 @@ use clap::ValueHint;
 
 use super::screen::confirm;
 use super::{Failure, Globals};
-use crate::jobfile::{self, Format, Source};
+use crate::jobfile::{self, FileFormat, Source};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,7 +22,7 @@ pub struct Args {
 
     /// The crontab's dialect [default: by its name]
     #[arg(long, ignore_case = true)]
-    format: Option<Format>,
+    format: Option<FileFormat>,
 }
 
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {

@@ -1,14 +1,17 @@
-//! Gathers jobs and findings from a reader, and applies the rules that hold in every format.
+//! Gathers jobs and diagnostics from a reader, and applies the rules that hold in every format.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::inspection::Inspection;
-use super::report::{Findings, Severity, Span};
-use super::{LoadError, Loaded, Source};
-use crate::job::{Command, FileSettings, JobSetBuilder, Overlap, PoolIndex, Scope, Settings};
+use super::diagnostics::{ByteRange, Diagnostics, DiagnosticsBuilder, Severity};
+use super::draft::{Expression, JobDraft};
+use super::error::LoadError;
+use super::lints::Linter;
+use super::source::Source;
+use crate::job::{FileSettings, JobSet, JobSetBuilder, Overlap, PoolIndex, Scope};
 use crate::schedule::{CronReader, Schedule, Time, Zone, ZoneError};
 use crate::sys::{program, user};
 
@@ -25,41 +28,27 @@ pub(super) enum Purpose {
     Import,
 }
 
-/// A schedule's text, and where that is in the file.
-pub(super) struct Expression<'a> {
-    pub text: &'a str,
-    pub span: Span,
+/// A file's jobs, and notes on what is valid but probably a mistake.
+pub struct Loaded {
+    pub jobs: Arc<JobSet>,
+    pub notes: Diagnostics,
 }
 
-impl Expression<'_> {
-    /// Where `part` of the text is; all of it if the file spells it differently, with escapes say.
-    pub fn locate(&self, part: Span) -> Span {
-        match self.text.len() == self.span.len() {
-            true => self.span.start + part.start..self.span.start + part.end,
-            false => self.span.clone(),
-        }
+impl Loaded {
+    /// The notes, one line each and only a few.
+    pub fn warnings(&self) -> Vec<String> {
+        self.notes.summary()
     }
 }
 
-/// A job as a reader found it.
-pub(super) struct Draft<'a> {
-    pub name: &'a str,
-    pub command: Command<'a>,
-    pub schedule: &'a Schedule,
-    pub settings: &'a Settings,
-    pub name_span: Span,
-    pub command_span: Span,
-    pub expression: Expression<'a>,
-}
-
 pub(super) struct Collector<'a> {
-    pub errors: Findings,
-    pub notes: Findings,
+    pub errors: DiagnosticsBuilder,
+    pub notes: DiagnosticsBuilder,
     /// The names of the disabled jobs, which are gathered only for `check`.
     pub disabled: FxHashSet<String>,
     cron: CronReader,
     purpose: Purpose,
-    inspection: Inspection,
+    linter: Linter,
     source: &'a Source,
     now: Time,
     jobs: JobSetBuilder,
@@ -73,12 +62,12 @@ pub(super) struct Collector<'a> {
 impl<'a> Collector<'a> {
     pub fn new(source: &'a Source, purpose: Purpose, now: Time) -> Self {
         Self {
-            errors: Findings::default(),
-            notes: Findings::default(),
+            errors: DiagnosticsBuilder::default(),
+            notes: DiagnosticsBuilder::default(),
             disabled: FxHashSet::default(),
             cron: CronReader::default(),
             purpose,
-            inspection: Inspection::default(),
+            linter: Linter::default(),
             source,
             now,
             jobs: JobSetBuilder::default(),
@@ -104,14 +93,11 @@ impl<'a> Collector<'a> {
     }
 
     /// The zone for a job, at `span`, that names none.
-    pub fn system_zone(&mut self, span: &Span) -> Zone {
+    pub fn system_zone(&mut self, span: &ByteRange) -> Zone {
         let load = || {
             Zone::system().unwrap_or_else(|error| {
-                self.errors.add(
-                    span.clone(),
-                    "the TZ variable names an unknown time zone",
-                    error.advice(),
-                );
+                let cause = "the TZ variable names an unknown time zone";
+                self.errors.add(span.clone(), cause, error.advice());
                 Zone::utc()
             })
         };
@@ -119,17 +105,14 @@ impl<'a> Collector<'a> {
     }
 
     /// The zone called `name`, which is read once however many jobs name it.
-    pub fn zone(&mut self, name: &str, span: &Span) -> Option<Zone> {
+    pub fn zone(&mut self, name: &str, span: &ByteRange) -> Option<Zone> {
         let zone = match self.zones.get(name) {
             Some(known) => known,
             None => self.zones.entry(name.to_owned()).or_insert(Zone::named(name)),
         };
         if let Err(error) = zone {
-            self.errors.add(
-                span.clone(),
-                "unknown time zone",
-                fmt::from_fn(|f| f.write_str(&error.advice())),
-            );
+            let advice = fmt::from_fn(|f| f.write_str(&error.advice()));
+            self.errors.add(span.clone(), "unknown time zone", advice);
         }
         zone.as_ref().ok().cloned()
     }
@@ -147,28 +130,25 @@ impl<'a> Collector<'a> {
         self.users.len()
     }
 
-    pub fn require_user(&mut self, name: &str, span: Span) {
+    pub fn require_user(&mut self, name: &str, span: ByteRange) {
         if self.purpose != Purpose::Import && !self.knows_user(name) {
             self.errors.add(span, "unknown user", "name a user who exists on this machine");
         }
     }
 
-    pub fn refuse_job_count(&mut self, span: Span) {
-        self.errors.add(
-            span,
-            format_args!("more jobs than the limit of {MAX_JOBS}"),
-            "split the file",
-        );
+    pub fn refuse_job_count(&mut self, span: ByteRange) {
+        let cause = format_args!("more jobs than the limit of {MAX_JOBS}");
+        self.errors.add(span, cause, "split the file");
     }
 
-    /// Whether the reader should give up.
-    pub fn is_overloaded(&self) -> bool {
+    /// Whether the settings have passed their size limit, so the reader should stop.
+    pub fn is_too_large(&self) -> bool {
         self.settings_bytes.0 > MAX_SETTINGS_BYTES
     }
 
-    pub fn add(&mut self, job: &Draft) {
+    pub fn add(&mut self, job: &JobDraft) {
         job.settings.hash(&mut self.settings_bytes);
-        if self.is_overloaded() {
+        if self.is_too_large() {
             let cause = format_args!(
                 "the jobs' settings add up to more than the limit of {} MiB",
                 MAX_SETTINGS_BYTES >> 20
@@ -191,7 +171,7 @@ impl<'a> Collector<'a> {
                 self.look_for_sendmail(job);
             }
             if self.is_checking() {
-                self.inspection.inspect(job, self.now, &mut self.notes);
+                self.linter.lint(job, self.now, &mut self.notes);
             }
         } else if self.is_checking() {
             self.disabled.insert(job.name.to_owned());
@@ -199,21 +179,18 @@ impl<'a> Collector<'a> {
         self.jobs.push(job.name, job.command, job.schedule, job.settings);
     }
 
-    fn look_for_sendmail(&mut self, job: &Draft) {
+    fn look_for_sendmail(&mut self, job: &JobDraft) {
         if std::mem::replace(&mut self.has_looked_for_sendmail, true) {
             return;
         }
         if program::sendmail().is_none() {
             let advice = "install a mail program that provides it, such as msmtp-mta";
-            self.notes.add(
-                job.name_span.clone(),
-                "no mail can be sent: `sendmail` is not found",
-                advice,
-            );
+            let cause = "no mail can be sent: `sendmail` is not found";
+            self.notes.add(job.name_span.clone(), cause, advice);
         }
     }
 
-    fn apply_cluster_rules(&mut self, job: &Draft) {
+    fn apply_cluster_rules(&mut self, job: &JobDraft) {
         let counts_from_start = match job.schedule {
             Schedule::FixedRate { .. } | Schedule::Startup { .. } => true,
             Schedule::FixedDelay { initial_delay, .. } => !initial_delay.is_zero(),
@@ -240,21 +217,18 @@ impl<'a> Collector<'a> {
     pub fn finish(mut self, text: &str, file: FileSettings) -> Result<Loaded, LoadError> {
         let jobs = self.jobs.build(file);
         if jobs.len() == 0 && self.errors.is_empty() {
-            self.errors.add(
-                0..0,
-                "the file has no jobs",
-                "add one; `taskpool init` writes an example",
-            );
+            let advice = "add one; `taskpool init` writes an example";
+            self.errors.add(0..0, "the file has no jobs", advice);
         }
         let name = self.source.name();
         if !self.errors.is_empty() {
-            return Err(LoadError::Invalid(self.errors.into_report(Severity::Error, name, text)));
+            return Err(LoadError::Invalid(self.errors.build(Severity::Error, name, text)));
         }
-        Ok(Loaded { jobs, notes: self.notes.into_report(Severity::Note, name, text) })
+        Ok(Loaded { jobs, notes: self.notes.build(Severity::Note, name, text) })
     }
 }
 
-/// Weighs values by the bytes that hashing them would read.
+/// Estimates the size of values from the bytes that hashing them would read.
 struct ByteCount(usize);
 
 impl Hasher for ByteCount {

@@ -14,7 +14,7 @@ const PRELUDES: &[&str] = &[
     "source", "test", "trap", "type", "ulimit", "umask", "unset", "wait",
 ];
 
-pub(super) struct Program<'a> {
+pub(super) struct MainProgram<'a> {
     /// As written, so it may begin with `~` or `$HOME`.
     pub word: &'a str,
     /// Whether something comes before it that could change where it is found, or whether it runs.
@@ -26,7 +26,7 @@ pub(super) fn is_shell_word(word: &str) -> bool {
 }
 
 /// The first command of `script` that is not a prelude.
-pub(super) fn main_program(script: &str) -> Option<Program<'_>> {
+pub(super) fn main_program(script: &str) -> Option<MainProgram<'_>> {
     let (mut rest, mut has_prelude, mut in_arguments) = (script, false, false);
     loop {
         rest = rest.trim_start_matches([' ', '\t']);
@@ -42,7 +42,7 @@ pub(super) fn main_program(script: &str) -> Option<Program<'_>> {
         } else if word.contains('=') || PRELUDES.contains(&word) {
             (has_prelude, in_arguments) = (true, !word.contains('='));
         } else {
-            return Some(Program { word, has_prelude });
+            return Some(MainProgram { word, has_prelude });
         }
     }
 }

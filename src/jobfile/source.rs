@@ -6,16 +6,13 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
-use super::LoadError;
-use super::crontab::Dialect;
+use super::error::{LoadError, MAX_BYTES};
 use crate::sys;
-
-pub(super) const MAX_BYTES: u64 = 64 << 20;
 
 /// The language of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::EnumString)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
-pub enum Format {
+pub enum FileFormat {
     /// taskpool's own job file
     Toml,
     /// A user's crontab, as `crontab -l` prints it
@@ -26,13 +23,22 @@ pub enum Format {
     Supercronic,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Dialect {
+    /// As [`Dialect::User`], but a line that another dialect reads differently is refused.
+    Unnamed,
+    User,
+    System,
+    Supercronic,
+}
+
 /// A file of jobs, and how to read it.
 #[derive(Clone, Debug)]
 pub struct Source {
     /// `-` is standard input.
     pub path: PathBuf,
     /// `None` goes by the path.
-    pub format: Option<Format>,
+    pub format: Option<FileFormat>,
     /// Lets root use a file that anyone may write to.
     pub trust_file: bool,
     /// Applies the rules for running on several hosts.
@@ -52,10 +58,10 @@ impl Source {
     /// Which kind of crontab it is; `None` for TOML.
     pub(super) fn dialect(&self) -> Option<Dialect> {
         match self.format {
-            Some(Format::Toml) => None,
-            Some(Format::Crontab) => Some(Dialect::User),
-            Some(Format::SystemCrontab) => Some(Dialect::System),
-            Some(Format::Supercronic) => Some(Dialect::Supercronic),
+            Some(FileFormat::Toml) => None,
+            Some(FileFormat::Crontab) => Some(Dialect::User),
+            Some(FileFormat::SystemCrontab) => Some(Dialect::System),
+            Some(FileFormat::Supercronic) => Some(Dialect::Supercronic),
             None if self.path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")) => {
                 None
             }
@@ -97,7 +103,7 @@ impl Source {
         if metadata.len() > MAX_BYTES {
             return Err(LoadError::TooLarge { path });
         }
-        // A device or pipe has no length. Room for the limit costs nothing until it is used.
+        // A device or pipe has no length. Reserved memory costs nothing until it is written.
         let expected = if metadata.is_file() { metadata.len() } else { MAX_BYTES };
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(expected as usize + 1).map_err(|error| unreadable(error.into()))?;
@@ -105,14 +111,14 @@ impl Source {
         {
             return Err(LoadError::TooLarge { path });
         }
-        String::from_utf8(bytes).map(tidy).map_err(|error| {
+        String::from_utf8(bytes).map(normalise).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
             LoadError::NotUtf8 { path, line: memchr::memchr_iter(b'\n', valid).count() + 1 }
         })
     }
 }
 
-fn tidy(mut text: String) -> String {
+fn normalise(mut text: String) -> String {
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }

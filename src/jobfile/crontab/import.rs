@@ -5,16 +5,18 @@ use std::mem;
 
 use toml::Value;
 
-use super::{Dialect, Met, Reader};
+use super::reader::{CrontabReader, ReadLine};
 use crate::job::{Command, Dir, Overlap, Scope, Settings};
-use crate::jobfile::collector::{Collector, Draft};
-use crate::jobfile::source::MAX_BYTES;
+use crate::jobfile::collector::Collector;
+use crate::jobfile::draft::JobDraft;
+use crate::jobfile::error::MAX_BYTES;
+use crate::jobfile::source::Dialect;
 use crate::schedule::format_exact_duration;
 
 /// A key and its value, as TOML.
 type Setting = (&'static str, String);
 
-struct Job {
+struct JobTable {
     /// The comments above the line, the header, the schedule and the command.
     head: String,
     settings: Vec<Setting>,
@@ -29,18 +31,14 @@ struct Translation {
     comments: String,
     shared_env: BTreeMap<String, String>,
     later_env: BTreeMap<String, String>,
-    jobs: Vec<Job>,
-    /// Each job repeats the variables above it, which can outgrow any memory.
+    jobs: Vec<JobTable>,
+    /// Each job repeats the variables above it, so their total size needs a limit.
     env_bytes: u64,
 }
 
-pub(in crate::jobfile) fn translate(
-    text: &str,
-    dialect: Dialect,
-    collector: &mut Collector,
-) -> String {
+pub fn translate(text: &str, dialect: Dialect, collector: &mut Collector) -> String {
     let mut translation = Translation::default();
-    Reader::new(text, dialect, collector, |met| translation.take(met)).read();
+    CrontabReader::new(text, dialect, collector, |line| translation.take(line)).read();
     if translation.env_bytes > MAX_BYTES {
         let cause =
             format_args!("the job file would be larger than the limit of {} MiB", MAX_BYTES >> 20);
@@ -50,25 +48,27 @@ pub(in crate::jobfile) fn translate(
 }
 
 impl Translation {
-    fn take(&mut self, met: Met) {
-        match met {
-            Met::Comment(comment) => {
+    fn take(&mut self, line: ReadLine) {
+        match line {
+            ReadLine::Comment(comment) => {
                 // TOML allows no control character but the tab in a comment.
                 self.comments += &comment.replace(|c: char| c.is_control() && c != '\t', " ");
                 self.comments.push('\n');
             }
-            Met::Blank if self.comments.is_empty() || self.comments.ends_with("\n\n") => {}
-            Met::Blank if self.jobs.is_empty() => {
+            ReadLine::Blank if self.comments.is_empty() || self.comments.ends_with("\n\n") => {}
+            ReadLine::Blank if self.jobs.is_empty() => {
                 self.opening += &(mem::take(&mut self.comments) + "\n")
             }
-            Met::Blank => self.comments.push('\n'),
-            Met::Variable { name, value } if self.jobs.is_empty() => {
+            ReadLine::Blank => self.comments.push('\n'),
+            ReadLine::Variable { name, value } if self.jobs.is_empty() => {
                 self.opening += &mem::take(&mut self.comments);
                 self.shared_env.insert(key(name), string(value));
             }
-            Met::Variable { name, value } => drop(self.later_env.insert(key(name), string(value))),
-            Met::Job { .. } if self.env_bytes > MAX_BYTES => {}
-            Met::Job { draft, has_zone } => {
+            ReadLine::Variable { name, value } => {
+                drop(self.later_env.insert(key(name), string(value)))
+            }
+            ReadLine::Job { .. } if self.env_bytes > MAX_BYTES => {}
+            ReadLine::Job { draft, has_zone } => {
                 let head = mem::take(&mut self.comments) + &head(draft);
                 let env: String = self
                     .later_env
@@ -76,7 +76,11 @@ impl Translation {
                     .map(|(name, value)| format!("env.{name} = {value}\n"))
                     .collect();
                 self.env_bytes += env.len() as u64;
-                self.jobs.push(Job { head, settings: settings(draft.settings, has_zone), env });
+                self.jobs.push(JobTable {
+                    head,
+                    settings: settings(draft.settings, has_zone),
+                    env,
+                });
             }
         }
     }
@@ -119,7 +123,7 @@ impl Translation {
     }
 }
 
-fn head(job: &Draft) -> String {
+fn head(job: &JobDraft) -> String {
     let (Command::Script(script) | Command::Argv(script)) = job.command;
     let expression = job.expression.text.split_whitespace().collect::<Vec<_>>().join(" ");
     let (name, words) = (key(job.name), job.schedule.describe());

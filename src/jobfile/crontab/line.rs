@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::Dialect;
+use crate::jobfile::source::Dialect;
 use crate::schedule::{parse_period, span_within};
 
 /// A line, as slices of it.
@@ -10,33 +10,33 @@ pub enum Line<'a> {
     Blank,
     Comment(&'a str),
     Variable { name: &'a str, value: &'a str },
-    Entry(Entry<'a>),
+    Job(JobLine<'a>),
 }
 
-pub struct Entry<'a> {
+pub struct JobLine<'a> {
     pub schedule: &'a str,
     pub user: Option<&'a str>,
     /// All that follows, with any `%` still in it.
     pub command: &'a str,
 }
 
-/// A mistake at `part` of the line.
-pub struct Mistake<'a> {
+/// An error at `part` of the line.
+pub struct LineError<'a> {
     pub part: &'a str,
     pub cause: &'static str,
     pub advice: &'static str,
 }
 
-pub fn parse(line: &str, dialect: Dialect) -> Result<Line<'_>, Mistake<'_>> {
+pub fn parse(line: &str, dialect: Dialect) -> Result<Line<'_>, LineError<'_>> {
     let line = line.trim();
-    let refuse = |cause, advice| Err(Mistake { part: line, cause, advice });
+    let refuse = |cause, advice| Err(LineError { part: line, cause, advice });
     match line.bytes().next() {
         None => Ok(Line::Blank),
         Some(b'#') => Ok(Line::Comment(line)),
         _ if line.contains('\0') => {
             refuse("the line holds a NUL character", "save the file as plain UTF-8 text")
         }
-        Some(b'0'..=b'9' | b'*' | b'@') => entry(line, dialect).map(Line::Entry),
+        Some(b'0'..=b'9' | b'*' | b'@') => entry(line, dialect).map(Line::Job),
         Some(b'[') => refuse(
             "this is not a crontab line",
             "for a job file, name it *.toml or pass `--format toml`",
@@ -64,7 +64,7 @@ fn unquote(text: &str) -> &str {
     between('"').or_else(|| between('\'')).unwrap_or(text)
 }
 
-fn entry(line: &str, dialect: Dialect) -> Result<Entry<'_>, Mistake<'_>> {
+fn entry(line: &str, dialect: Dialect) -> Result<JobLine<'_>, LineError<'_>> {
     let (schedule, rest) = split_after(line, schedule_words(line, dialect));
     let (user, command) = split_after(rest, usize::from(dialect == Dialect::System));
     if command.is_empty() {
@@ -72,9 +72,9 @@ fn entry(line: &str, dialect: Dialect) -> Result<Entry<'_>, Mistake<'_>> {
             Dialect::System => "write five time fields, a user and a command",
             _ => "write five time fields and a command, as in `30 2 * * * backup`",
         };
-        return Err(Mistake { part: line, cause: "the line ends before its command", advice });
+        return Err(LineError { part: line, cause: "the line ends before its command", advice });
     }
-    Ok(Entry { schedule, user: Some(user).filter(|user| !user.is_empty()), command })
+    Ok(JobLine { schedule, user: Some(user).filter(|user| !user.is_empty()), command })
 }
 
 /// The first `count` words, and what follows them.

@@ -7,20 +7,20 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use super::line::Entry;
+use super::line::JobLine;
 use crate::jobfile::script::main_program;
 use crate::schedule::stable_hash;
 
-const LONGEST_STEM: usize = 32;
+const MAX_STEM_CHARS: usize = 32;
 
 #[derive(Default)]
-pub struct Names {
+pub struct JobNamer {
     uses: FxHashMap<u64, u32>,
     latest: String,
 }
 
-impl Names {
-    pub fn next(&mut self, entry: &Entry, script: &str) -> &str {
+impl JobNamer {
+    pub fn next(&mut self, entry: &JobLine, script: &str) -> &str {
         let name = &mut self.latest;
         name.clear();
         let program = main_program(script).map_or("", |program| program.word);
@@ -28,7 +28,7 @@ impl Names {
         name.extend(
             file.chars()
                 .take_while(|&c| c.is_alphanumeric() || c == '-' || c == '_')
-                .take(LONGEST_STEM),
+                .take(MAX_STEM_CHARS),
         );
         if name.is_empty() || name.starts_with('-') {
             name.replace_range(.., "job");

@@ -3,15 +3,15 @@
 use std::mem;
 use std::time::Duration;
 
-use super::Dialect;
 use crate::job::{Alerts, Dir, Overlap, Settings};
 use crate::jobfile::collector::Collector;
+use crate::jobfile::diagnostics::ByteRange;
 use crate::jobfile::mail;
-use crate::jobfile::report::Span;
+use crate::jobfile::source::Dialect;
 use crate::schedule::Zone;
 
 /// The settings that the variables so far add up to.
-pub struct Variables {
+pub struct CrontabSettings {
     dialect: Dialect,
     settings: Settings,
     has_zone: bool,
@@ -19,7 +19,7 @@ pub struct Variables {
     pending: Vec<(String, String)>,
 }
 
-impl Variables {
+impl CrontabSettings {
     pub fn new(dialect: Dialect) -> Self {
         let mut settings = Settings::new(Zone::utc());
         if dialect != Dialect::Supercronic {
@@ -30,7 +30,7 @@ impl Variables {
     }
 
     /// Applies an assignment whose value is at `span`.
-    pub fn assign(&mut self, name: &str, value: &str, span: Span, collector: &mut Collector) {
+    pub fn assign(&mut self, name: &str, value: &str, span: ByteRange, collector: &mut Collector) {
         let is_cron = self.dialect != Dialect::Supercronic;
         match name {
             "SHELL" => {
@@ -69,7 +69,7 @@ impl Variables {
         self.pending.push((name.to_owned(), value.to_owned()));
     }
 
-    fn note_surprise(&self, name: &str, value: &str, span: Span, collector: &mut Collector) {
+    fn note_surprise(&self, name: &str, value: &str, span: ByteRange, collector: &mut Collector) {
         let mut note = |cause, advice| collector.notes.add(span.clone(), cause, advice);
         if name == "TZ" && !self.has_zone {
             note(
@@ -91,7 +91,7 @@ impl Variables {
     }
 
     /// The settings for a job at `span`, to which the caller adds what its line says.
-    pub fn settings(&mut self, span: &Span, collector: &mut Collector) -> &mut Settings {
+    pub fn settings(&mut self, span: &ByteRange, collector: &mut Collector) -> &mut Settings {
         if !self.has_zone {
             self.settings.zone = collector.system_zone(span);
         }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{jobs, read, refusal, variables};
+use super::{jobs, load_error, read, variables};
 use crate::job::{Command, Dir, Job, Overlap};
-use crate::jobfile::Format::{Crontab, Supercronic, SystemCrontab};
+use crate::jobfile::FileFormat::{Crontab, Supercronic, SystemCrontab};
 
 #[test]
 fn variables_apply_to_the_lines_below_them() {
@@ -41,7 +41,7 @@ fn a_system_crontab_has_a_user_column() {
     assert_eq!(job.settings().launch.user.as_deref(), Some("root"));
     assert_eq!(job.command(), Command::Script("cd / && run-parts /etc/cron.hourly"));
     assert!(
-        refusal("@daily no-such-user true", Some(SystemCrontab))
+        load_error("@daily no-such-user true", Some(SystemCrontab))
             .brief()
             .ends_with("1:8: unknown user")
     );
@@ -73,7 +73,7 @@ fn a_line_that_dialects_read_differently_needs_a_format() {
         ("* * * * * root date", "--format system-crontab"),
         ("@daily no-such-user if true; then date; fi", "--format system-crontab"),
     ] {
-        assert!(refusal(line, None).to_string().contains(flag), "{line}");
+        assert!(load_error(line, None).to_string().contains(flag), "{line}");
         assert!(read(line, Some(Crontab)).is_ok(), "{line}");
     }
     for line in [

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use taskpool::Workload;
 
-use super::{jobs, now, read, refusal, source, variables};
+use super::{jobs, load_error, now, read, source, variables};
 use crate::job::*;
-use crate::jobfile::Format::Toml;
+use crate::jobfile::FileFormat::Toml;
 use crate::jobfile::collector::Purpose;
 use crate::jobfile::{Source, parse};
 use crate::schedule::Zone;
@@ -131,10 +131,10 @@ fn the_brief_report_quotes_no_value() {
     let text = job_with(
         "cron = 'hunter2 * * * *'\nwebhook = 'hunter2'\ntimezone = 'hunter2'\npool = 'hunter2'\ndir = hunter2",
     );
-    let brief = refusal(&text, Some(Toml)).brief();
+    let brief = load_error(&text, Some(Toml)).brief();
     assert_eq!(brief.matches("jobs:").count(), 5, "{brief}");
     assert!(!brief.contains("hunter2"), "{brief}");
-    assert!(!refusal("PASSWORD hunter2\n* hunter2 * * * x", None).brief().contains("hunter2"));
+    assert!(!load_error("PASSWORD hunter2\n* hunter2 * * * x", None).brief().contains("hunter2"));
 }
 
 #[test]
@@ -172,13 +172,13 @@ fn a_long_cycle_is_found_without_recursion() {
     for n in 0..LENGTH {
         writeln!(text, "[jobs.j{n}]\ncommand = 'x'\nafter = 'j{}'", (n + 1) % LENGTH).unwrap();
     }
-    assert_eq!(refusal(&text, Some(Toml)).brief(), "jobs:60000:9: `after` forms a cycle");
+    assert_eq!(load_error(&text, Some(Toml)).brief(), "jobs:60000:9: `after` forms a cycle");
 }
 
 #[test]
 fn nesting_is_limited() {
     for text in [format!("a = {}", "[".repeat(100_000)), format!("a{} = 1", ".a".repeat(100_000))] {
-        assert!(refusal(&text, Some(Toml)).brief().contains("nested deeper"));
+        assert!(load_error(&text, Some(Toml)).brief().contains("nested deeper"));
     }
 }
 
@@ -188,5 +188,5 @@ fn long_defaults_cannot_be_multiplied_without_limit() {
     for n in 0..300 {
         writeln!(text, "[jobs.j{n}]\ncommand = 'x'\nmanual = true").unwrap();
     }
-    assert!(refusal(&text, Some(Toml)).brief().ends_with("more than the limit of 256 MiB"));
+    assert!(load_error(&text, Some(Toml)).brief().ends_with("more than the limit of 256 MiB"));
 }

@@ -7,7 +7,7 @@ mod properties;
 use std::collections::BTreeMap;
 
 use super::collector::Purpose;
-use super::{Format, LoadError, Loaded, Source, parse};
+use super::{FileFormat, LoadError, Loaded, Source, parse};
 use crate::job::Job;
 use crate::schedule::Time;
 
@@ -15,19 +15,19 @@ fn now() -> Time {
     "2027-01-01T00:00:00Z".parse().unwrap()
 }
 
-fn source(format: Option<Format>) -> Source {
+fn source(format: Option<FileFormat>) -> Source {
     Source { path: "jobs".into(), format, trust_file: false, cluster: false }
 }
 
-fn read(text: &str, format: Option<Format>) -> Result<Loaded, LoadError> {
+fn read(text: &str, format: Option<FileFormat>) -> Result<Loaded, LoadError> {
     parse(text, &source(format), Purpose::Check, now())
 }
 
-fn jobs(text: &str, format: Format) -> Vec<Job> {
+fn jobs(text: &str, format: FileFormat) -> Vec<Job> {
     read(text, Some(format)).unwrap_or_else(|error| panic!("{error}")).jobs.iter().collect()
 }
 
-fn refusal(text: &str, format: Option<Format>) -> LoadError {
+fn load_error(text: &str, format: Option<FileFormat>) -> LoadError {
     read(text, format).err().unwrap_or_else(|| panic!("accepted: {text}"))
 }
 

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::{jobs, now, read, source, variables};
 use crate::job::{Dir, Env, Job, Settings};
-use crate::jobfile::{Format, translate};
+use crate::jobfile::{FileFormat, translate};
 
 const SAMPLES: [&str; 4] = [
     include_str!("../../../tests/cli/files/every-key.toml"),
@@ -15,9 +15,9 @@ const SAMPLES: [&str; 4] = [
     include_str!("../../../tests/cli/files/mistakes.crontab"),
 ];
 
-fn crontab(format: Format) -> impl Strategy<Value = String> {
-    let user = if format == Format::SystemCrontab { "root " } else { "" };
-    let year = if format == Format::Supercronic { "( 20[3-9]0)?" } else { "" };
+fn crontab(format: FileFormat) -> impl Strategy<Value = String> {
+    let user = if format == FileFormat::SystemCrontab { "root " } else { "" };
+    let year = if format == FileFormat::Supercronic { "( 20[3-9]0)?" } else { "" };
     let schedule = format!(
         "(\\*|[0-5]|\\*/7) +(\\*|1-3)\t(\\*|L) \\* (\\*|mon|7){year}|@reboot|@daily|@every 9m"
     );
@@ -33,10 +33,10 @@ fn crontab(format: Format) -> impl Strategy<Value = String> {
 }
 
 /// The settings but for the environment, whose layers may differ.
-fn comparable(job: &Job, format: Format) -> Settings {
+fn comparable(job: &Job, format: FileFormat) -> Settings {
     let mut settings = job.settings().clone();
     settings.launch.env = Env::default();
-    if format == Format::Supercronic {
+    if format == FileFormat::Supercronic {
         // A job file has no word for the current folder; the import says so.
         settings.launch.dir = Dir::Inherited;
     }
@@ -61,11 +61,11 @@ proptest! {
 
     #[test]
     fn a_crontab_and_its_import_give_the_same_jobs(
-        (format, text) in select(&[Format::Crontab, Format::SystemCrontab, Format::Supercronic][..])
+        (format, text) in select(&[FileFormat::Crontab, FileFormat::SystemCrontab, FileFormat::Supercronic][..])
             .prop_flat_map(|format| (Just(format), crontab(format)))
     ) {
         let translation = translate(&text, &source(Some(format)), now()).unwrap();
-        let (originals, imported) = (jobs(&text, format), jobs(&translation, Format::Toml));
+        let (originals, imported) = (jobs(&text, format), jobs(&translation, FileFormat::Toml));
         prop_assert_eq!(originals.len(), imported.len());
         for (a, b) in originals.iter().zip(&imported) {
             prop_assert_eq!((a.name(), a.command(), a.schedule()), (b.name(), b.command(), b.schedule()));
@@ -76,7 +76,7 @@ proptest! {
     #[test]
     fn no_text_makes_a_reader_panic_or_hang(
         text in prop_oneof![5 => damaged_file(), 1 => "(?s).{0,60}"],
-        format in prop::option::of(prop_oneof![3 => Just(Format::Toml), 1 => Just(Format::SystemCrontab), 1 => Just(Format::Supercronic)]),
+        format in prop::option::of(prop_oneof![3 => Just(FileFormat::Toml), 1 => Just(FileFormat::SystemCrontab), 1 => Just(FileFormat::Supercronic)]),
     ) {
         match read(&text, format) {
             Ok(loaded) => prop_assert!(loaded.jobs.len() > 0 && !loaded.notes.to_string().starts_with("error")),

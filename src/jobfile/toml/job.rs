@@ -8,13 +8,13 @@ use toml::de::DeTable;
 use super::keys::{OwnKeys, SharedKeys, TopKeys};
 use super::settings::Defaults;
 use super::table::{Context, Key};
-use super::values::{CatchUpMode, Names, OverlapMode};
-use crate::jobfile::collector::{Draft, Expression};
-use crate::jobfile::report::Span;
+use super::values::{CatchUpMode, JobNames, OverlapMode};
+use crate::jobfile::diagnostics::ByteRange;
+use crate::jobfile::draft::{Expression, JobDraft};
 use crate::schedule::{Calendar, Schedule, Zone, parse_time};
 
 /// At four bytes a character, such a name still fits in a key of PostgreSQL's indexes.
-const LONGEST_NAME: usize = 500;
+const MAX_NAME_CHARS: usize = 500;
 
 /// Adds the job to the collector, and returns the jobs that it runs `after`.
 pub fn read(
@@ -22,7 +22,7 @@ pub fn read(
     table: &DeTable,
     defaults: &Defaults,
     context: &mut Context,
-) -> Option<Vec<(String, Span)>> {
+) -> Option<Vec<(String, ByteRange)>> {
     check_name(name, context);
     let (mut own, mut shared) = (OwnKeys::default(), SharedKeys::default());
     let mut has_unknown_key = false;
@@ -47,12 +47,12 @@ pub fn read(
         None => context.collector.system_zone(&name.span()),
     };
     if context.collector.is_checking() {
-        note_idle_keys(&shared, &defaults.keys, context);
+        note_ineffective_keys(&shared, &defaults.keys, context);
     }
     if let (Some((schedule, span)), Some((command, command_span))) =
         (schedule(&own, &zone, context), own.command.located())
     {
-        context.collector.add(&Draft {
+        context.collector.add(&JobDraft {
             name: name.get_ref(),
             command: command.as_command(),
             schedule: &schedule,
@@ -77,19 +77,16 @@ pub fn misplaced(key: &Key) -> &'static str {
 pub fn check_name(key: &Key, context: &mut Context) {
     let name = key.get_ref();
     if name.trim().is_empty()
-        || name.chars().count() > LONGEST_NAME
+        || name.chars().count() > MAX_NAME_CHARS
         || name.contains(char::is_control)
     {
-        context.error(
-            key.span(),
-            "invalid name",
-            format_args!("write 1 to {LONGEST_NAME} printable characters"),
-        );
+        let advice = format_args!("write 1 to {MAX_NAME_CHARS} printable characters");
+        context.error(key.span(), "invalid name", advice);
     }
 }
 
 /// The keys present that each give a whole schedule, in the file's order.
-fn schedule_keys(own: &OwnKeys) -> Vec<Span> {
+fn schedule_keys(own: &OwnKeys) -> Vec<ByteRange> {
     let manual = own.manual.key().filter(|_| own.manual.get() != Some(&false));
     let keys = [
         own.cron.key(),
@@ -99,14 +96,14 @@ fn schedule_keys(own: &OwnKeys) -> Vec<Span> {
         own.after.key(),
         manual,
     ];
-    let mut keys: Vec<Span> = keys.into_iter().flatten().collect();
+    let mut keys: Vec<ByteRange> = keys.into_iter().flatten().collect();
     keys.sort_by_key(|key| key.start);
     keys
 }
 
 fn require_command_and_schedule(name: &Key, own: &OwnKeys, context: &mut Context) {
     let has_schedule = !schedule_keys(own).is_empty() || own.initial_delay.key().is_some();
-    let (lacks, advice) = match (own.command.key().is_some(), has_schedule) {
+    let (missing, advice) = match (own.command.key().is_some(), has_schedule) {
         (true, true) => return,
         (false, true) => ("`command`", "add `command = \"…\"`"),
         (true, false) => (
@@ -120,12 +117,12 @@ fn require_command_and_schedule(name: &Key, own: &OwnKeys, context: &mut Context
     };
     context.missing(
         name.span(),
-        format_args!("job `{:.64}` has no {lacks}", name.get_ref()),
+        format_args!("job `{:.64}` has no {missing}", name.get_ref()),
         advice,
     );
 }
 
-fn schedule(own: &OwnKeys, zone: &Zone, context: &mut Context) -> Option<(Schedule, Span)> {
+fn schedule(own: &OwnKeys, zone: &Zone, context: &mut Context) -> Option<(Schedule, ByteRange)> {
     let keys = schedule_keys(own);
     let takes_delay = own.every.key().or(own.fixed_delay.key()).is_some();
     if let [first, second, ..] = &keys[..] {
@@ -142,8 +139,8 @@ fn schedule(own: &OwnKeys, zone: &Zone, context: &mut Context) -> Option<(Schedu
     let on_calendar = |calendar| Schedule::Calendar(Arc::new(calendar));
     if let Some((text, span)) = own.cron.located().filter(|(_, span)| !context.is_damaged(span)) {
         Some((context.collector.cron(&expression(text, span.clone(), context.text), zone)?, span))
-    } else if let Some((moment, span)) = own.at.located() {
-        let time = parse_time(&moment.0, zone)
+    } else if let Some((text, span)) = own.at.located() {
+        let time = parse_time(&text.0, zone)
             .map_err(|error| context.error(span.clone(), "invalid value for `at`", error));
         Some((on_calendar(Calendar::at(time.ok()?)), span))
     } else if let Some((period, span)) = own.every.located() {
@@ -156,7 +153,7 @@ fn schedule(own: &OwnKeys, zone: &Zone, context: &mut Context) -> Option<(Schedu
     } else if let Some((delay, span)) = own.fixed_delay.located() {
         let initial_delay = initial_delay.unwrap_or(Duration::ZERO);
         Some((Schedule::FixedDelay { initial_delay, delay: delay.0 }, span))
-    } else if let Some((Names(names), span)) = own.after.located() {
+    } else if let Some((JobNames(names), span)) = own.after.located() {
         let mut seen = rustc_hash::FxHashSet::default();
         let names = names.iter().map(|(name, _)| name).filter(|name| seen.insert(*name));
         Some((Schedule::After(names.cloned().collect()), span))
@@ -168,7 +165,7 @@ fn schedule(own: &OwnKeys, zone: &Zone, context: &mut Context) -> Option<(Schedu
 }
 
 /// The string `value`, whose span in `file` includes its quotes.
-fn expression<'a>(value: &'a str, span: Span, file: &str) -> Expression<'a> {
+fn expression<'a>(value: &'a str, span: ByteRange, file: &str) -> Expression<'a> {
     let quotes = file
         .get(span.clone())
         .filter(|_| !value.is_empty())
@@ -178,7 +175,7 @@ fn expression<'a>(value: &'a str, span: Span, file: &str) -> Expression<'a> {
 }
 
 /// Notes the job's own keys that do nothing without another.
-fn note_idle_keys(job: &SharedKeys, defaults: &SharedKeys, context: &mut Context) {
+fn note_ineffective_keys(job: &SharedKeys, defaults: &SharedKeys, context: &mut Context) {
     let overlap = job.overlap.or(&defaults.overlap).get();
     let catches_up =
         job.catch_up.or(&defaults.catch_up).get().is_some_and(|&mode| mode != CatchUpMode::None);
@@ -193,11 +190,8 @@ fn note_idle_keys(job: &SharedKeys, defaults: &SharedKeys, context: &mut Context
     ];
     for (key, is_met, needed) in needs {
         if let Some(key) = key.filter(|_| !is_met) {
-            context.collector.notes.add(
-                key,
-                "this key has no effect",
-                format_args!("it needs {needed}"),
-            );
+            let advice = format_args!("it needs {needed}");
+            context.collector.notes.add(key, "this key has no effect", advice);
         }
     }
 }

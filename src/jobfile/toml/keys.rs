@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use taskpool::Workload;
 
-use super::table::{Context, Item, Key, Slot, Value, keys};
+use super::table::{Context, Item, Key, KeyValue, Value, keys};
 use super::values::{
-    Addresses, Bytes, CatchUpMode, CommandLine, Count, ExitCodes, FilePath, Limit, Moment, Names,
-    Nice, OverlapMode, Period, Shell, Url, User, Variables,
+    Addresses, ByteSize, CatchUpMode, CommandLine, Count, DateTimeText, EnvTable, ExitCodes,
+    FilePath, JobNames, Nice, NonZeroDuration, OptionalPeriod, OverlapMode, Shell, Url, UserName,
 };
 use crate::job::{Backoff, Dir, Log, OnShutdown, PoolIndex, Scope, StopSignal, Workers};
 use crate::schedule::Zone;
 
-const MOST_WORKERS: u32 = Workers::LIMIT;
+const MAX_WORKERS: u32 = Workers::LIMIT;
 
 keys! {
     /// The keys at the top of the file, outside any table.
@@ -20,7 +20,7 @@ keys! {
         /// The size of the main pool: auto, cpu, io or a number. Unset, the pool grows when jobs would wait.
         workers: Workers,
         /// How far the main pool may grow.
-        max_workers: Count<1, MOST_WORKERS>,
+        max_workers: Count<1, MAX_WORKERS>,
     }
 }
 
@@ -28,7 +28,7 @@ keys! {
     /// The keys of `[pools.NAME]`.
     PoolKeys {
         /// How many of the pool's jobs may run at once. With 1 the pool is a lock.
-        workers: Count<1, MOST_WORKERS>,
+        workers: Count<1, MAX_WORKERS>,
     }
 }
 
@@ -36,11 +36,11 @@ keys! {
     /// The keys of `[retention]`.
     RetentionKeys {
         /// How long runs stay in the history. Default: 90d.
-        max_age: Period,
+        max_age: NonZeroDuration,
         /// How many runs of each job stay in the history. Default: 1000.
         runs_per_job: Count<1, 1_000_000>,
         /// How much output is kept, of all jobs together. Default: 1GiB.
-        max_output: Bytes<0>,
+        max_output: ByteSize<0>,
     }
 }
 
@@ -52,15 +52,15 @@ keys! {
         /// A cron expression, such as "30 2 * * mon-fri" or "@daily".
         cron: String,
         /// A fixed rate, on multiples of the period since the Unix epoch, or counted from initial_delay.
-        every: Period,
+        every: NonZeroDuration,
         /// Runs at start-up, then this long after each run ends.
-        fixed_delay: Period,
+        fixed_delay: NonZeroDuration,
         /// Runs once, at this date and time.
-        at: Moment,
+        at: DateTimeText,
         /// The time from start-up to the first run of every or fixed_delay. Alone, it gives one run.
         initial_delay: Duration,
         /// Runs when all of these jobs have succeeded since it last ran.
-        after: Names,
+        after: JobNames,
         /// Runs only on `taskpool trigger`.
         manual: bool,
     }
@@ -82,11 +82,11 @@ keys! {
         /// What to do when the job is due while a run is going. Default: skip.
         overlap: OverlapMode,
         /// The most runs at once under overlap = "allow". Default: 16.
-        max_instances: Count<1, MOST_WORKERS>,
+        max_instances: Count<1, MAX_WORKERS>,
         /// The most runs waiting under overlap = "queue". Default: 100.
         max_queued: Count<1, 1_000_000>,
         /// Stops an attempt that takes longer than this. Default: none.
-        timeout: Limit,
+        timeout: OptionalPeriod,
         /// The signal that asks a run to stop. Default: TERM.
         stop_signal: StopSignal,
         /// The time from stop_signal to KILL. Default: 10s.
@@ -104,7 +104,7 @@ keys! {
         /// Which of the instants missed while down or asleep are run afterwards. Default: none.
         catch_up: CatchUpMode,
         /// How far back catch_up reaches. Default: no limit for latest, 24h for all.
-        catch_up_window: Period,
+        catch_up_window: NonZeroDuration,
         /// Whether shutdown waits for a run that is going, or stops it. Default: wait.
         on_shutdown: OnShutdown,
         /// The named pool to run in. Default: the main one.
@@ -118,17 +118,17 @@ keys! {
         /// Text for the job's standard input. Default: empty.
         stdin: String,
         /// Variables to add to the environment.
-        env: Variables<String>,
+        env: EnvTable<String>,
         /// A file of NAME=value lines to add to the environment.
         env_file: FilePath,
         /// Variables whose values are read from these files at each run, and masked in output.
-        secrets: Variables<FilePath>,
+        secrets: EnvTable<FilePath>,
         /// The user to run as, with that user's groups and a clean login environment.
-        user: User,
+        user: UserName,
         /// The scheduling priority, from -20 (highest) to 19 (lowest).
         nice: Nice,
         /// The most memory that each of the job's processes may use, such as "512MiB".
-        memory_limit: Bytes<{ 1 << 20 }>,
+        memory_limit: ByteSize<{ 1 << 20 }>,
         /// Which of the job's output reaches the console. Default: all.
         log: Log,
         /// A command to run after a run has failed its last attempt.
@@ -146,7 +146,7 @@ keys! {
         /// Alerts once when this many runs in a row have failed. Default: on every failure.
         alert_after: Count<1, 1_000_000>,
         /// Alerts when no run has succeeded for this long. Default: none.
-        expect_success_every: Limit,
+        expect_success_every: OptionalPeriod,
         /// With several hosts: whether each instant runs on one of them or on every host. Default: cluster.
         scope: Scope,
     }

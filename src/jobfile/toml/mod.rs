@@ -166,7 +166,7 @@ fn read_jobs(jobs: &DeTable, defaults: &Defaults, context: &mut Context) {
     }
     let mut dependents = Vec::new();
     for (name, item) in entries {
-        if context.collector.is_overloaded() {
+        if context.collector.is_too_large() {
             return;
         }
         if let Some(table) = context.table(name, item, JOB_SHAPE)

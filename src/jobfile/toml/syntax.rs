@@ -7,7 +7,7 @@ use toml_parser::lexer::TokenKind;
 
 use super::table::Context;
 use crate::jobfile::collector::MAX_JOBS;
-use crate::jobfile::report::Span;
+use crate::jobfile::diagnostics::ByteRange;
 
 const MAX_DEPTH: usize = 16;
 /// This allows every job a dozen keys at the job limit.
@@ -50,7 +50,7 @@ fn report(error: &Error, text: &str, context: &mut Context) {
     context.damaged.push(line.start..line.end + 1);
 }
 
-fn line_around(text: &str, position: usize) -> Span {
+fn line_around(text: &str, position: usize) -> ByteRange {
     let (before, after) = text.split_at(text.floor_char_boundary(position));
     before.rfind('\n').map_or(0, |newline| newline + 1)
         ..before.len() + after.find('\n').unwrap_or(after.len())

@@ -9,35 +9,35 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use crate::job::PoolSpec;
 use crate::jobfile::collector::Collector;
-use crate::jobfile::report::Span;
+use crate::jobfile::diagnostics::ByteRange;
 use crate::schedule::nearest;
 
 pub type Key<'i> = Spanned<DeString<'i>>;
 pub type Item<'i> = Spanned<DeValue<'i>>;
 
-/// What values are read against.
+/// What reading a value needs to know, and where its errors go.
 pub struct Context<'a, 'c> {
     pub text: &'a str,
     pub folder: &'a Path,
     pub pools: Vec<PoolSpec>,
     pub collector: &'a mut Collector<'c>,
     /// Where the syntax is broken. What was recovered there would only give misleading errors.
-    pub damaged: Vec<Span>,
+    pub damaged: Vec<ByteRange>,
 }
 
 impl Context<'_, '_> {
-    pub fn is_damaged(&self, span: &Span) -> bool {
+    pub fn is_damaged(&self, span: &ByteRange) -> bool {
         self.damaged.iter().any(|line| line.contains(&span.start))
     }
 
-    pub fn error(&mut self, span: Span, cause: impl fmt::Display, advice: impl fmt::Display) {
+    pub fn error(&mut self, span: ByteRange, cause: impl fmt::Display, advice: impl fmt::Display) {
         if !self.is_damaged(&span) {
             self.collector.errors.add(span, cause, advice);
         }
     }
 
     /// Reports that something is absent, unless broken syntax may have swallowed it.
-    pub fn missing(&mut self, span: Span, cause: impl fmt::Display, advice: &str) {
+    pub fn missing(&mut self, span: ByteRange, cause: impl fmt::Display, advice: &str) {
         if self.damaged.is_empty() {
             self.error(span, cause, advice);
         }
@@ -87,14 +87,14 @@ fn suggestion<'k>(name: &str, known: &[&'k str]) -> Option<&'k str> {
 }
 
 /// Why a value is refused.
-pub enum Refusal {
+pub enum ValueError {
     /// What to write instead.
     Advice(String),
-    /// The error is already among the findings.
+    /// The error is already among the diagnostics.
     Reported,
 }
 
-impl<T: fmt::Display> From<T> for Refusal {
+impl<T: fmt::Display> From<T> for ValueError {
     fn from(advice: T) -> Self {
         Self::Advice(advice.to_string())
     }
@@ -102,37 +102,34 @@ impl<T: fmt::Display> From<T> for Refusal {
 
 /// Something that a key can be set to.
 pub trait Value: Sized {
-    fn read(item: &Item, context: &mut Context) -> Result<Self, Refusal>;
+    fn read(item: &Item, context: &mut Context) -> Result<Self, ValueError>;
 
     fn schema(generator: &mut SchemaGenerator) -> Schema;
 }
 
 /// One key of a table: absent, present with a refused value, or present with a good one.
-pub struct Slot<T> {
+pub struct KeyValue<T> {
     /// Where the key and its value are.
-    spans: Option<(Span, Span)>,
+    spans: Option<(ByteRange, ByteRange)>,
     value: Option<T>,
 }
 
-impl<T> Default for Slot<T> {
+impl<T> Default for KeyValue<T> {
     fn default() -> Self {
         Self { spans: None, value: None }
     }
 }
 
-impl<T: Value> Slot<T> {
+impl<T: Value> KeyValue<T> {
     pub fn fill(&mut self, key: &Key, item: &Item, context: &mut Context) {
         self.spans = Some((key.span(), item.span()));
         match T::read(item, context) {
             Ok(value) => self.value = Some(value),
-            Err(Refusal::Advice(advice)) => {
-                context.error(
-                    item.span(),
-                    format_args!("invalid value for `{}`", key.get_ref()),
-                    advice,
-                );
+            Err(ValueError::Advice(advice)) => {
+                let cause = format_args!("invalid value for `{}`", key.get_ref());
+                context.error(item.span(), cause, advice);
             }
-            Err(Refusal::Reported) => {}
+            Err(ValueError::Reported) => {}
         }
     }
 
@@ -141,16 +138,16 @@ impl<T: Value> Slot<T> {
     }
 
     /// Where the key is, if it is present.
-    pub fn key(&self) -> Option<Span> {
+    pub fn key(&self) -> Option<ByteRange> {
         self.spans.as_ref().map(|(key, _)| key.clone())
     }
 
     /// The good value and where it is.
-    pub fn located(&self) -> Option<(&T, Span)> {
+    pub fn located(&self) -> Option<(&T, ByteRange)> {
         Some((self.value.as_ref()?, self.spans.as_ref()?.1.clone()))
     }
 
-    /// This slot if its key is present, or else `default`.
+    /// This one if its key is present, or else `default`.
     pub fn or<'s>(&'s self, default: &'s Self) -> &'s Self {
         if self.spans.is_some() { self } else { default }
     }
@@ -162,7 +159,7 @@ macro_rules! keys {
         $(#[$meta])*
         #[derive(Default)]
         pub struct $name {
-            $($(#[doc = $doc])+ pub $key: Slot<$value>,)+
+            $($(#[doc = $doc])+ pub $key: KeyValue<$value>,)+
         }
 
         impl $name {

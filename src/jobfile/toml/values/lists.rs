@@ -6,15 +6,15 @@ use toml::de::DeValue;
 use super::quantities::integer;
 use super::texts::text;
 use crate::job::Command;
-use crate::jobfile::report::Span;
-use crate::jobfile::toml::table::{Context, Item, Refusal, Value};
+use crate::jobfile::diagnostics::ByteRange;
+use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
 
 /// The elements of an array, or a lone value as the only one.
 fn elements<'a, 'i>(item: &'a Item<'i>) -> &'a [Item<'i>] {
     item.get_ref().as_array().map_or(std::slice::from_ref(item), |array| array)
 }
 
-fn texts<'a>(item: &'a Item) -> Result<Vec<&'a str>, Refusal> {
+fn texts<'a>(item: &'a Item) -> Result<Vec<&'a str>, ValueError> {
     elements(item).iter().map(text).collect()
 }
 
@@ -37,7 +37,7 @@ impl CommandLine {
 }
 
 impl Value for CommandLine {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         let joined = texts(item)?.join(Command::SEPARATOR);
         let line =
             if item.get_ref().is_array() { Self::Argv(joined) } else { Self::Script(joined) };
@@ -54,7 +54,7 @@ impl Value for CommandLine {
 pub struct Shell(pub Option<Vec<String>>);
 
 impl Value for Shell {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         let mut words = texts(item)?;
         match words[..] {
             [program] if !program.is_empty() && !program.contains(' ') => {
@@ -78,10 +78,10 @@ impl Value for Shell {
 }
 
 /// Names of jobs, each with its place.
-pub struct Names(pub Vec<(String, Span)>);
+pub struct JobNames(pub Vec<(String, ByteRange)>);
 
-impl Value for Names {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+impl Value for JobNames {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         let located = texts(item)?.into_iter().zip(elements(item));
         let names: Vec<_> =
             located.map(|(name, element)| (name.to_owned(), element.span())).collect();
@@ -96,7 +96,7 @@ impl Value for Names {
 pub struct Addresses(pub Vec<String>);
 
 impl Value for Addresses {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(Self(crate::jobfile::mail::addresses(&texts(item)?.join(","))?))
     }
 
@@ -108,9 +108,9 @@ impl Value for Addresses {
 pub struct ExitCodes(pub Vec<u8>);
 
 impl Value for ExitCodes {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         let codes = elements(item).iter().map(|code| Ok(integer(code, 0..=255)? as u8));
-        let mut codes = codes.collect::<Result<Vec<u8>, Refusal>>()?;
+        let mut codes = codes.collect::<Result<Vec<u8>, ValueError>>()?;
         codes.sort_unstable();
         codes.dedup();
         if codes.is_empty() { Err("list at least one exit code".into()) } else { Ok(Self(codes)) }
@@ -122,10 +122,10 @@ impl Value for ExitCodes {
 }
 
 /// A table whose keys are the names of environment variables.
-pub struct Variables<T>(pub Vec<(String, T)>);
+pub struct EnvTable<T>(pub Vec<(String, T)>);
 
-impl<T: Value> Value for Variables<T> {
-    fn read(item: &Item, context: &mut Context) -> Result<Self, Refusal> {
+impl<T: Value> Value for EnvTable<T> {
+    fn read(item: &Item, context: &mut Context) -> Result<Self, ValueError> {
         let table =
             item.get_ref().as_table().ok_or("write a table, such as { NAME = \"value\" }")?;
         let mut variables = Vec::with_capacity(table.len());
@@ -149,10 +149,10 @@ impl<T: Value> Value for Variables<T> {
             );
             match T::read(if is_bare { &as_written } else { item }, context) {
                 Ok(value) => variables.push((name.to_string(), value)),
-                Err(Refusal::Advice(advice)) => {
+                Err(ValueError::Advice(advice)) => {
                     context.error(item.span(), "invalid value for a variable", advice)
                 }
-                Err(Refusal::Reported) => {}
+                Err(ValueError::Reported) => {}
             }
         }
         Ok(Self(variables))

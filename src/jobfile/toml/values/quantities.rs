@@ -9,7 +9,7 @@ use serde::de::IntoDeserializer;
 use toml::de::DeValue;
 
 use crate::job::{Backoff, Workers};
-use crate::jobfile::toml::table::{Context, Item, Refusal, Value};
+use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
 use crate::schedule::{parse_duration, parse_period};
 
 /// The item as a number of type `T`, in whichever notation TOML allows.
@@ -17,7 +17,7 @@ fn number<T: for<'de> Deserialize<'de>>(item: &Item) -> Option<T> {
     T::deserialize(item.clone().into_deserializer()).ok()
 }
 
-pub(super) fn integer(item: &Item, range: RangeInclusive<i64>) -> Result<i64, Refusal> {
+pub(super) fn integer(item: &Item, range: RangeInclusive<i64>) -> Result<i64, ValueError> {
     let quotes = if item.get_ref().is_str() { ", without quotes" } else { "" };
     let advice =
         || format!("write a whole number from {} to {}{quotes}", range.start(), range.end()).into();
@@ -37,7 +37,7 @@ fn text_with_unit<'a>(item: &'a Item) -> &'a str {
 pub struct Count<const MIN: u32, const MAX: u32>(pub u32);
 
 impl<const MIN: u32, const MAX: u32> Value for Count<MIN, MAX> {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(Self(integer(item, MIN.into()..=MAX.into())? as u32))
     }
 
@@ -49,7 +49,7 @@ impl<const MIN: u32, const MAX: u32> Value for Count<MIN, MAX> {
 pub struct Nice(pub i8);
 
 impl Value for Nice {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(Self(integer(item, -20..=19)? as i8))
     }
 
@@ -59,7 +59,7 @@ impl Value for Nice {
 }
 
 impl Value for Workers {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(text_with_unit(item).parse()?)
     }
 
@@ -70,7 +70,7 @@ impl Value for Workers {
 }
 
 impl Value for Backoff {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(number(item).and_then(Self::new).ok_or("write a factor of at least 1, such as 2.0")?)
     }
 
@@ -80,10 +80,10 @@ impl Value for Backoff {
 }
 
 /// A size of at least `MIN` bytes.
-pub struct Bytes<const MIN: u64>(pub u64);
+pub struct ByteSize<const MIN: u64>(pub u64);
 
-impl<const MIN: u64> Value for Bytes<MIN> {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+impl<const MIN: u64> Value for ByteSize<MIN> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         let size = parse_size(text_with_unit(item));
         match size.ok_or("write a size with its unit, such as \"512MiB\" or \"2GB\"")? {
             bytes if bytes < MIN => Err(format!("write at least \"{}MiB\"", MIN >> 20).into()),
@@ -118,7 +118,7 @@ fn parse_size(text: &str) -> Option<u64> {
 }
 
 impl Value for Duration {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(parse_duration(text_with_unit(item))?)
     }
 
@@ -128,10 +128,10 @@ impl Value for Duration {
 }
 
 /// A duration longer than zero.
-pub struct Period(pub Duration);
+pub struct NonZeroDuration(pub Duration);
 
-impl Value for Period {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+impl Value for NonZeroDuration {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(Self(parse_period(text_with_unit(item))?))
     }
 
@@ -141,16 +141,16 @@ impl Value for Period {
 }
 
 /// A period, or `"none"` to lift one that `[defaults]` sets.
-pub struct Limit(pub Option<Duration>);
+pub struct OptionalPeriod(pub Option<Duration>);
 
-impl Value for Limit {
-    fn read(item: &Item, context: &mut Context) -> Result<Self, Refusal> {
+impl Value for OptionalPeriod {
+    fn read(item: &Item, context: &mut Context) -> Result<Self, ValueError> {
         match text_with_unit(item) {
             text if text.eq_ignore_ascii_case("none") => Ok(Self(None)),
             text if parse_duration(text) == Ok(Duration::ZERO) => {
                 Err("for no limit, write \"none\"".into())
             }
-            _ => Ok(Self(Some(Period::read(item, context)?.0))),
+            _ => Ok(Self(Some(NonZeroDuration::read(item, context)?.0))),
         }
     }
 
@@ -160,10 +160,10 @@ impl Value for Limit {
 }
 
 /// A date and time, still as text: its meaning depends on the job's zone.
-pub struct Moment(pub String);
+pub struct DateTimeText(pub String);
 
-impl Value for Moment {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+impl Value for DateTimeText {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         let native = item.get_ref().as_datetime().map(ToString::to_string);
         Ok(Self(native.unwrap_or_else(|| text_with_unit(item).to_owned())))
     }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use crate::job::{Dir, PoolIndex};
-use crate::jobfile::toml::table::{Context, Item, Refusal, Value};
+use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
 use crate::schedule::{Zone, nearest};
 
-pub(super) fn text<'a>(item: &'a Item) -> Result<&'a str, Refusal> {
+pub(super) fn text<'a>(item: &'a Item) -> Result<&'a str, ValueError> {
     match item.get_ref().as_str() {
         Some(text) if text.contains('\0') => Err("remove the NUL character".into()),
         Some(text) => Ok(text),
@@ -20,7 +20,7 @@ pub(super) fn text<'a>(item: &'a Item) -> Result<&'a str, Refusal> {
 macro_rules! from_text {
     ($type:ty, |$text:ident, $span:pat_param, $context:pat_param| $read:expr) => {
         impl Value for $type {
-            fn read(item: &Item, $context: &mut Context) -> Result<Self, Refusal> {
+            fn read(item: &Item, $context: &mut Context) -> Result<Self, ValueError> {
                 let ($text, $span) = (text(item)?, item.span());
                 $read
             }
@@ -37,7 +37,7 @@ from_text!(String, |text, _, _| Ok(text.to_owned()));
 from_text!(Zone, |name, span, context| context
     .collector
     .zone(name, &span)
-    .ok_or(Refusal::Reported));
+    .ok_or(ValueError::Reported));
 
 from_text!(PoolIndex, |name, span, context| {
     if let Some(position) = context.pools.iter().position(|pool| pool.name == name) {
@@ -52,15 +52,15 @@ from_text!(PoolIndex, |name, span, context| {
         None => write!(f, "declare it: add [pools.{name}] with `workers = 1`"),
     });
     context.collector.errors.add(span, "unknown pool", advice);
-    Err(Refusal::Reported)
+    Err(ValueError::Reported)
 });
 
 /// The name of a user who exists on this machine.
-pub struct User(pub String);
+pub struct UserName(pub String);
 
-from_text!(User, |name, span, context| {
+from_text!(UserName, |name, span, context| {
     context.collector.require_user(name, span);
-    Ok(User(name.to_owned()))
+    Ok(UserName(name.to_owned()))
 });
 
 /// An absolute path.
@@ -73,7 +73,7 @@ from_text!(Dir, |path, _, context| match path {
     _ => Ok(Dir::Path(absolute(path, context)?.into())),
 });
 
-fn absolute(path: &str, context: &Context) -> Result<PathBuf, Refusal> {
+fn absolute(path: &str, context: &Context) -> Result<PathBuf, ValueError> {
     match path.strip_prefix("~/") {
         _ if path.is_empty() => Err("write a path".into()),
         Some(rest) => Ok(std::env::home_dir()
@@ -97,7 +97,7 @@ from_text!(Url, |url, _, _| {
 
 /// An empty string switches off what `[defaults]` sets.
 impl<T: Value> Value for Option<T> {
-    fn read(item: &Item, context: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, context: &mut Context) -> Result<Self, ValueError> {
         if item.get_ref().as_str() == Some("") {
             Ok(None)
         } else {

@@ -4,7 +4,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use taskpool::Workload;
 
 use crate::job::{Log, OnShutdown, Scope, StopSignal};
-use crate::jobfile::toml::table::{Context, Item, Refusal, Value};
+use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OverlapMode {
@@ -21,10 +21,10 @@ pub enum CatchUpMode {
     All,
 }
 
-macro_rules! words {
+macro_rules! choices {
     ($($type:ty { $($word:literal $(| $alias:literal)* => $variant:ident),+ })+) => {$(
         impl Value for $type {
-            fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+            fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
                 let text = item.get_ref().as_str().unwrap_or_default().trim();
                 $(if [$word $(, $alias)*].iter().any(|word| word.eq_ignore_ascii_case(text)) {
                     return Ok(Self::$variant);
@@ -39,7 +39,7 @@ macro_rules! words {
     )+};
 }
 
-words! {
+choices! {
     OverlapMode { "skip" => Skip, "queue" => Queue, "replace" => Replace, "allow" => Allow }
     CatchUpMode { "none" => None, "latest" => Latest, "all" => All }
     OnShutdown { "wait" => Wait, "stop" => Stop }
@@ -60,7 +60,7 @@ words! {
 }
 
 impl Value for bool {
-    fn read(item: &Item, _: &mut Context) -> Result<Self, Refusal> {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(item.get_ref().as_bool().ok_or("write true or false, without quotes")?)
     }
 

@@ -6,24 +6,24 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
-use super::collector::Draft;
-use super::report::Findings;
+use super::diagnostics::DiagnosticsBuilder;
+use super::draft::JobDraft;
 use super::script::main_program;
 use crate::job::{CatchUp, Command, Dir, Launch};
 use crate::schedule::{Schedule, Time};
 use crate::sys::{program, user};
 
-/// A generated file can have a program for each of its jobs; so many show what is wrong with it.
-const MOST_LOOKUPS: usize = 2000;
+/// Keeps `check` fast on a generated file that has a different program for each job.
+const MAX_LOOKUPS: usize = 2000;
 
 #[derive(Default)]
-pub(super) struct Inspection {
-    /// What has been looked for on disk, so that each lack is noted once.
+pub(super) struct Linter {
+    /// What has been looked for on disk, so that each missing file is noted once.
     seen: FxHashSet<(Option<String>, Launch)>,
 }
 
-impl Inspection {
-    pub fn inspect(&mut self, job: &Draft, now: Time, notes: &mut Findings) {
+impl Linter {
+    pub fn lint(&mut self, job: &JobDraft, now: Time, notes: &mut DiagnosticsBuilder) {
         if let Some(calendar) = job.schedule.calendar() {
             for remark in calendar.remarks(job.expression.text, now) {
                 notes.add(job.expression.locate(remark.span), remark.cause, remark.advice);
@@ -34,10 +34,10 @@ impl Inspection {
             let advice = "the shell does not split words at it: write a plain space";
             notes.add(job.command_span.clone(), "the command holds a no-break space", advice);
         }
-        if self.seen.len() < MOST_LOOKUPS {
+        if self.seen.len() < MAX_LOOKUPS {
             let (launch, program) = (&job.settings.launch, program_of(job));
             if self.seen.insert((None, launch.clone())) {
-                note_surroundings(job, notes);
+                note_launch_problems(job, notes);
             }
             if let Some(program) =
                 program.filter(|&name| self.seen.insert((Some(name.to_owned()), launch.clone())))
@@ -47,17 +47,14 @@ impl Inspection {
                     true => "an array is not split at spaces: give each word its own quotes",
                     false => "it is not an executable file, or not on this job's PATH",
                 };
-                notes.add(
-                    job.command_span.clone(),
-                    format_args!("the program `{program}` is not found"),
-                    advice,
-                );
+                let cause = format_args!("the program `{program}` is not found");
+                notes.add(job.command_span.clone(), cause, advice);
             }
         }
     }
 }
 
-fn note_timing(job: &Draft, now: Time, notes: &mut Findings) {
+fn note_timing(job: &JobDraft, now: Time, notes: &mut DiagnosticsBuilder) {
     let span = || job.expression.span.clone();
     let settings = job.settings;
     let period = || match job.schedule {
@@ -69,11 +66,8 @@ fn note_timing(job: &Draft, now: Time, notes: &mut Findings) {
         }
     };
     if !settings.jitter.is_zero() && period().is_some_and(|period| settings.jitter > period) {
-        notes.add(
-            span(),
-            "the jitter is longer than the time between runs",
-            "runs will bunch up: shorten the jitter",
-        );
+        let advice = "runs will bunch up: shorten the jitter";
+        notes.add(span(), "the jitter is longer than the time between runs", advice);
     }
     let is_elapsed = matches!(job.schedule, Schedule::FixedRate { .. });
     if is_elapsed && settings.catch_up != CatchUp::None {
@@ -82,7 +76,7 @@ fn note_timing(job: &Draft, now: Time, notes: &mut Findings) {
     }
 }
 
-fn note_surroundings(job: &Draft, notes: &mut Findings) {
+fn note_launch_problems(job: &JobDraft, notes: &mut DiagnosticsBuilder) {
     let launch = &job.settings.launch;
     let mut note_missing = |what: &str, path: &Path| {
         if path.try_exists().is_ok_and(|exists| !exists) {
@@ -103,16 +97,13 @@ fn note_surroundings(job: &Draft, notes: &mut Findings) {
         && !user::is_root()
         && user::current().ok().flatten().is_none_or(|current| current.uid != wanted.uid)
     {
-        notes.add(
-            job.name_span.clone(),
-            "only root can run a job as another user",
-            "start taskpool as root",
-        );
+        let cause = "only root can run a job as another user";
+        notes.add(job.name_span.clone(), cause, "start taskpool as root");
     }
 }
 
 /// The program that the job certainly needs, if its name is plain.
-fn program_of<'a>(job: &Draft<'a>) -> Option<&'a str> {
+fn program_of<'a>(job: &JobDraft<'a>) -> Option<&'a str> {
     match (job.command, &job.settings.launch.shell) {
         (Command::Argv(words), _) => words.split(Command::SEPARATOR).next(),
         (Command::Script(_), Some(shell)) if !shell.first()?.ends_with("sh") => {
