@@ -5,11 +5,11 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::protocol::{Reply, Request};
-use super::{Refusal, socket};
+use super::protocol::{Refusal, Reply, Request};
+use super::socket;
 
 /// How long a daemon may take over a request that involves no waiting. A large reload takes seconds.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -19,7 +19,7 @@ pub enum ClientError {
     Unreachable { socket: PathBuf, cause: io::Error },
     #[error("the daemon ended before it had answered")]
     Gone,
-    #[error("the daemon has not answered in {} s; is it suspended?", PATIENCE.as_secs())]
+    #[error("the daemon has not answered in {} s; is it suspended?", REPLY_TIMEOUT.as_secs())]
     Silent,
     #[error("the daemon's answer is not understood; is it another version of taskpool?")]
     Garbled,
@@ -47,11 +47,11 @@ impl Client {
 
     /// Sends a request that has one reply.
     pub fn ask(self, request: &Request) -> Result<Reply, ClientError> {
-        self.0.set_read_timeout(Some(PATIENCE))?;
+        self.0.set_read_timeout(Some(REPLY_TIMEOUT))?;
         self.follow(request)?.next()?.ok_or(ClientError::Garbled)
     }
 
-    /// Sends a request whose replies take as long as they take.
+    /// Sends a request with any number of replies, and no time limit.
     pub fn follow(mut self, request: &Request) -> Result<Replies, ClientError> {
         let mut line = serde_json::to_vec(request).map_err(|_| ClientError::Garbled)?;
         line.push(b'\n');

@@ -1,7 +1,7 @@
-//! Steering a running daemon: what can be asked of it, and the Unix socket that carries it.
+//! Controlling a running daemon: the requests that it takes, and the Unix socket that carries them.
 
-mod answer;
 mod client;
+mod handler;
 pub mod protocol;
 mod report;
 mod server;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::StatusReport;
+use super::report::StatusReport;
 use crate::history::{HistoryEntry, HistoryQuery, LogItem, LogQuery};
 use crate::job::{Outcome, RunId, SkipReason};
 use crate::schedule::{Time, nearest};

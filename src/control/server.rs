@@ -14,27 +14,28 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::sockopt::socket_peercred;
 
-use super::answer::{answer, refuse};
+use super::handler::{handle, refuse};
 use super::protocol::Request;
-use super::{Service, socket};
+use super::service::Service;
+use super::socket;
 use crate::sys::descriptors::poll;
 
-/// Clients whose request has not come whole. One more turns the oldest away.
-const MAX_UNHEARD: usize = 64;
+/// Connections whose request is still incomplete. One more closes the oldest.
+const MAX_INCOMPLETE: usize = 64;
 const MAX_REQUEST: usize = 64 << 10;
-/// Clients being answered, of each [`Stay`].
-const MAX_ANSWERED: usize = 64;
+/// Requests being handled at once, for each [`RequestClass`].
+const MAX_IN_FLIGHT: usize = 64;
 /// How long an answer may wait for a client that does not read it.
-const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long answers that are under way may hold up the daemon's exit.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves the socket until it is dropped.
 pub struct Server {
     path: PathBuf,
     /// Taken by the thread that listens.
     listener: Option<UnixListener>,
-    answering: Arc<Answering>,
+    in_flight: Arc<InFlight>,
 }
 
 impl Server {
@@ -45,15 +46,15 @@ impl Server {
         Ok(Self {
             path: socket::path_in(folder),
             listener: Some(listener),
-            answering: Arc::default(),
+            in_flight: Arc::default(),
         })
     }
 
     pub fn serve(&mut self, service: Arc<dyn Service>) -> io::Result<()> {
         let Some(listener) = self.listener.take() else { return Ok(()) };
-        let answering = Arc::clone(&self.answering);
-        let door = Door { listener, service, answering, unheard: VecDeque::new() };
-        thread::Builder::new().name("control".into()).spawn(move || door.keep()).map(drop)
+        let in_flight = Arc::clone(&self.in_flight);
+        let acceptor = Acceptor { listener, service, in_flight, incomplete: VecDeque::new() };
+        thread::Builder::new().name("control".into()).spawn(move || acceptor.run()).map(drop)
     }
 
     /// Turns new clients away. It must come before the folder's lock is given up, or it could take
@@ -67,81 +68,86 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let is_busy = |counts: &mut [usize; 3]| counts.iter().any(|&count| count > 0);
-        drop(self.answering.freed.wait_timeout_while(self.answering.lock(), LAST_WORDS, is_busy));
+        drop(self.in_flight.freed.wait_timeout_while(
+            self.in_flight.lock(),
+            DRAIN_TIMEOUT,
+            is_busy,
+        ));
     }
 }
 
-/// Each kind of request has places of its own, so that no crowd of readers keeps `stop` out.
+/// Each class has its own limit, so that many `logs` clients cannot lock out `stop`.
 #[derive(Clone, Copy, PartialEq)]
-enum Stay {
+enum RequestClass {
     /// The answer fits the socket's buffer.
-    Moment,
+    Small,
     /// The answer is ready at once, but may be large.
-    Reading,
-    /// For as long as the client likes.
-    Following,
+    Large,
+    /// The answer lasts for as long as the client stays connected.
+    Streaming,
 }
 
-impl Stay {
+impl RequestClass {
     fn of(request: &Request) -> Self {
         match request {
-            Request::Logs(_) | Request::Trigger { wait: true, .. } => Self::Following,
-            Request::Status | Request::History(_) => Self::Reading,
-            _ => Self::Moment,
+            Request::Logs(_) | Request::Trigger { wait: true, .. } => Self::Streaming,
+            Request::Status | Request::History(_) => Self::Large,
+            _ => Self::Small,
         }
     }
 }
 
 #[derive(Default)]
-struct Answering {
-    /// By [`Stay`].
+struct InFlight {
+    /// By [`RequestClass`].
     counts: Mutex<[usize; 3]>,
     freed: Condvar,
 }
 
-impl Answering {
+impl InFlight {
     fn lock(&self) -> MutexGuard<'_, [usize; 3]> {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn admit(self: &Arc<Self>, stay: Stay) -> Option<Place> {
-        let count = &mut self.lock()[stay as usize];
-        (*count < MAX_ANSWERED).then(|| {
+    fn admit(self: &Arc<Self>, class: RequestClass) -> Option<Permit> {
+        let count = &mut self.lock()[class as usize];
+        (*count < MAX_IN_FLIGHT).then(|| {
             *count += 1;
-            Place { answering: Arc::clone(self), stay }
+            Permit { in_flight: Arc::clone(self), class }
         })
     }
 }
 
-struct Place {
-    answering: Arc<Answering>,
-    stay: Stay,
+struct Permit {
+    in_flight: Arc<InFlight>,
+    class: RequestClass,
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.answering.lock()[self.stay as usize] -= 1;
-        self.answering.freed.notify_all();
+        self.in_flight.lock()[self.class as usize] -= 1;
+        self.in_flight.freed.notify_all();
     }
 }
 
-struct Door {
+struct Acceptor {
     listener: UnixListener,
     service: Arc<dyn Service>,
-    answering: Arc<Answering>,
+    in_flight: Arc<InFlight>,
     /// Oldest first, with what they have sent so far.
-    unheard: VecDeque<(UnixStream, Vec<u8>)>,
+    incomplete: VecDeque<(UnixStream, Vec<u8>)>,
 }
 
-impl Door {
-    fn keep(mut self) {
+impl Acceptor {
+    fn run(mut self) {
         loop {
             let mut waited = vec![PollFd::new(&self.listener, PollFlags::IN)];
-            waited
-                .extend(self.unheard.iter().map(|(client, _)| PollFd::new(client, PollFlags::IN)));
+            waited.extend(
+                self.incomplete.iter().map(|(client, _)| PollFd::new(client, PollFlags::IN)),
+            );
             poll(&mut waited, None);
-            for (client, text) in std::mem::take(&mut self.unheard) {
-                self.hear(client, text);
+            for (client, text) in std::mem::take(&mut self.incomplete) {
+                self.read_request(client, text);
             }
             self.accept();
         }
@@ -150,10 +156,10 @@ impl Door {
     fn accept(&mut self) {
         match self.listener.accept() {
             Ok((client, _)) if is_trusted(&client) && client.set_nonblocking(true).is_ok() => {
-                if self.unheard.len() == MAX_UNHEARD {
-                    self.unheard.pop_front();
+                if self.incomplete.len() == MAX_INCOMPLETE {
+                    self.incomplete.pop_front();
                 }
-                self.hear(client, Vec::new());
+                self.read_request(client, Vec::new());
             }
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -162,7 +168,7 @@ impl Door {
         }
     }
 
-    fn hear(&mut self, client: UnixStream, mut text: Vec<u8>) {
+    fn read_request(&mut self, client: UnixStream, mut text: Vec<u8>) {
         let room = (MAX_REQUEST - text.len()) as u64;
         let read = (&client).take(room).read_to_end(&mut text);
         match memchr::memchr(b'\n', &text) {
@@ -172,32 +178,32 @@ impl Door {
             },
             None if text.len() == MAX_REQUEST => refuse(&client, "the request is over 64 KiB"),
             None if read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) => {
-                self.unheard.push_back((client, text));
+                self.incomplete.push_back((client, text));
             }
             None => {}
         }
     }
 
     fn dispatch(&self, client: UnixStream, request: Request) {
-        let stay = Stay::of(&request);
-        let Some(place) = self.answering.admit(stay) else {
+        let class = RequestClass::of(&request);
+        let Some(permit) = self.in_flight.admit(class) else {
             return refuse(&client, "the daemon has too many clients; try again later");
         };
         let service = Arc::clone(&self.service);
-        // If there is no thread to be had, the client finds its connection closed and says so.
+        // If no thread can be started, the client finds its connection closed and says so.
         let _ = thread::Builder::new().name("client".into()).spawn(move || {
-            // Output may be read through a pager, at any pace.
-            let patience = (stay != Stay::Following).then_some(WRITE_PATIENCE);
-            if client.set_nonblocking(false).and(client.set_write_timeout(patience)).is_ok() {
-                answer(&*service, request, &client);
+            // Output may be read through a pager, however slowly.
+            let timeout = (class != RequestClass::Streaming).then_some(WRITE_TIMEOUT);
+            if client.set_nonblocking(false).and(client.set_write_timeout(timeout)).is_ok() {
+                handle(&*service, request, &client);
             }
-            drop((client, place));
+            drop((client, permit));
             crate::sys::memory::release_unused();
         });
     }
 }
 
-/// The socket's mode says the same, but is set only after the socket is made.
+/// The socket's mode would be enough, but it is set only after the socket is already listening.
 fn is_trusted(client: &UnixStream) -> bool {
     socket_peercred(client)
         .is_ok_and(|peer| peer.uid.is_root() || peer.uid == rustix::process::geteuid())

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::{Refusal, Reloaded, RunEnd, StatusReport, Triggered};
+use super::protocol::{Refusal, Reloaded, RunEnd, Triggered};
+use super::report::StatusReport;
 use crate::history::{HistoryEntry, HistoryQuery, LogItem, LogQuery};
 use crate::job::RunId;
 use crate::schedule::Time;
@@ -17,7 +18,7 @@ pub trait Service: Send + Sync {
     fn status(&self) -> Result<StatusReport, Refusal>;
 
     /// Returns once the deciding thread has answered. It waits for no database.
-    fn sign_of_life(&self) -> Result<(), Refusal>;
+    fn health_check(&self) -> Result<(), Refusal>;
 
     fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, Refusal>;
 
@@ -27,8 +28,8 @@ pub trait Service: Send + Sync {
     /// Makes the job due now. Its `overlap` and pool apply.
     fn trigger(&self, job: &str) -> Result<Triggered, Refusal>;
 
-    /// Waits for a triggered run to end, retries included. `None` if `patience` ran out first.
-    fn wait(&self, run: &Triggered, patience: Duration) -> Result<Option<RunEnd>, Refusal>;
+    /// Waits for a triggered run to end, retries included. `None` if `timeout` ran out first.
+    fn wait(&self, run: &Triggered, timeout: Duration) -> Result<Option<RunEnd>, Refusal>;
 
     /// Stops the job's runs, going or waiting, and says which they are.
     fn cancel(&self, job: &str) -> Result<Vec<RunId>, Refusal>;

@@ -107,7 +107,7 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     let joined = config.cluster.map(|cluster| Joined::new(cluster, &jobs)).transpose()?;
     let cluster =
         joined.map(|it| it.start(&inbox)).transpose().map_err(cannot("join the cluster"))?;
-    let mut service = state.service(Arc::clone(&reloader), alerts.troubles(), link);
+    let mut service = state.service(Arc::clone(&reloader), alerts.health(), link);
     if let Some(cluster) = &cluster {
         service = cluster.service(service, &inbox);
     }

@@ -13,7 +13,7 @@ use crate::history::{HistoryEntry, HistoryQuery, LogQuery};
 use crate::job::{JobIndex, RunId};
 use crate::policy::{Input, Moment, Policy, TriggerError};
 use crate::schedule::Time;
-use crate::sinks::alerts::Troubles;
+use crate::sinks::alerts::ChannelHealth;
 use crate::store::Store;
 
 pub struct Requests {
@@ -21,7 +21,7 @@ pub struct Requests {
     pub reloader: Arc<Reloader>,
     pub store: Option<Store>,
     pub endings: Arc<Endings>,
-    pub alerts: Arc<Troubles>,
+    pub alerts: Arc<ChannelHealth>,
     /// The link that signs in to the dashboard, if there is one.
     pub link: Option<String>,
 }
@@ -65,11 +65,11 @@ impl Service for Requests {
         let mut report = StatusReport::from(self.ask(|policy, now| policy.status(now))?);
         let trouble = self.store.as_ref().and_then(Store::trouble);
         report.degraded.extend(trouble.map(|reason| format!("{}: {reason}", state::PART)));
-        report.degraded.extend(self.alerts.sentences());
+        report.degraded.extend(self.alerts.messages());
         Ok(report)
     }
 
-    fn sign_of_life(&self) -> Result<(), Refusal> {
+    fn health_check(&self) -> Result<(), Refusal> {
         self.ask(|_, _| ())
     }
 

@@ -11,7 +11,7 @@ use crate::control::{Server, Service};
 use crate::event::{EventKind, Recollection, Record};
 use crate::job::{JobSet, RunId};
 use crate::policy::Input;
-use crate::sinks::alerts::Troubles;
+use crate::sinks::alerts::ChannelHealth;
 use crate::store::{Holder, Notice, StateFolder, Store, StoreError};
 
 /// The name that `degraded` and `recovered` give the store.
@@ -92,7 +92,7 @@ impl State {
     pub fn service(
         &self,
         reloader: Arc<Reloader>,
-        alerts: Arc<Troubles>,
+        alerts: Arc<ChannelHealth>,
         link: Option<String>,
     ) -> Arc<dyn Service> {
         let (inbox, store) = (self.inbox.clone(), self.store.clone());

@@ -24,7 +24,7 @@ pub type CountsBy = Family<[(&'static str, &'static str); 1], Counter>;
 #[derive(Debug, Default)]
 pub struct Metrics {
     /// Locked only to copy or replace the pointer.
-    table: Mutex<Arc<Table>>,
+    table: Mutex<Arc<CountsTable>>,
     pub reloads: Counter,
     pub reload_failures: Counter,
     pub degraded: CountsBy,
@@ -33,7 +33,7 @@ pub struct Metrics {
 
 /// The counts of one version of the job file. The next version shares them, by name.
 #[derive(Debug, Default)]
-pub struct Table {
+pub struct CountsTable {
     set: Arc<JobSet>,
     /// By job index; empty until something happens to the job.
     jobs: Vec<OnceLock<Arc<JobCounts>>>,
@@ -60,7 +60,7 @@ pub struct PoolCounts {
 }
 
 impl Metrics {
-    pub fn table(&self) -> Arc<Table> {
+    pub fn table(&self) -> Arc<CountsTable> {
         Arc::clone(&self.lock())
     }
 
@@ -88,12 +88,12 @@ impl Metrics {
         *self.lock() = table;
     }
 
-    fn lock(&self) -> MutexGuard<'_, Arc<Table>> {
+    fn lock(&self) -> MutexGuard<'_, Arc<CountsTable>> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Table {
+impl CountsTable {
     /// Every job's name, with its counts if it has any.
     pub fn jobs(&self) -> impl Iterator<Item = (&str, Option<&JobCounts>)> {
         let jobs = self.set.indices().zip(&self.jobs);

@@ -9,5 +9,5 @@ use std::sync::Arc;
 
 use crate::event::EventKind;
 
-/// How a sink tells of its own trouble: the event goes round to every sink.
+/// Publishes an event about a sink's own failure to all sinks.
 pub type Reporter = Arc<dyn Fn(EventKind) + Send + Sync>;

@@ -12,7 +12,7 @@ use taskpool::RunState;
 use crate::event::{Event, EventKind};
 
 /// A manager's queue can be full for a moment at boot, and only readiness is worth waiting for.
-const PATIENCE: Duration = Duration::from_secs(1);
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn event(event: &Event) {
     let message = match event.kind {
@@ -37,6 +37,6 @@ fn send(address: &OsStr, message: &str, may_wait: bool) -> io::Result<usize> {
     };
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(!may_wait)?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(SEND_TIMEOUT))?;
     socket.send_to_addr(message.as_bytes(), &address)
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::problem::Parameters;
-use super::{Problem, Site};
+use super::error::{ApiError, ApiResult, Parameters};
+use super::state::AppState;
 use crate::control::{Refusal, Service};
 use crate::history::{EntryFilter, HistoryQuery};
 use crate::schedule::{Time, parse_period};
@@ -21,17 +21,15 @@ const DEFAULT_HISTORY_LIMIT: u32 = 100;
 /// An answer stays in memory until its client has read it, and there can be many clients.
 const MAX_HISTORY_LIMIT: u32 = 10_000;
 
-pub type Answer = Result<Response, Problem>;
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Named {
+pub struct JobParameter {
     job: String,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct MaybeNamed {
+pub struct OptionalJobParameter {
     job: Option<String>,
 }
 
@@ -55,21 +53,21 @@ pub struct PauseParameters {
 
 /// Also writes the JSON off the serving thread, since there can be megabytes of it.
 pub async fn answer<T: Serialize>(
-    site: &Site,
+    app: &AppState,
     call: impl FnOnce(&dyn Service) -> Result<T, Refusal> + Send + 'static,
-) -> Answer {
-    site.call(|service| Ok(Json(call(service)?).into_response())).await
+) -> ApiResult {
+    app.call(&app.calls, |service| Ok(Json(call(service)?).into_response())).await
 }
 
-pub async fn status(State(site): State<Arc<Site>>) -> Answer {
-    answer(&site, |service| service.status()).await
+pub async fn status(State(app): State<Arc<AppState>>) -> ApiResult {
+    answer(&app, |service| service.status()).await
 }
 
 pub async fn jobs(
-    State(site): State<Arc<Site>>,
-    Parameters(MaybeNamed { job }): Parameters<MaybeNamed>,
-) -> Answer {
-    answer(&site, |service| {
+    State(app): State<Arc<AppState>>,
+    Parameters(OptionalJobParameter { job }): Parameters<OptionalJobParameter>,
+) -> ApiResult {
+    answer(&app, |service| {
         let mut jobs = service.status()?.jobs;
         let Some(name) = job else { return Ok(jobs) };
         match jobs.iter().position(|job| job.name == name) {
@@ -81,47 +79,47 @@ pub async fn jobs(
 }
 
 pub async fn history(
-    State(site): State<Arc<Site>>,
+    State(app): State<Arc<AppState>>,
     Parameters(asked): Parameters<HistoryParameters>,
-) -> Answer {
+) -> ApiResult {
     let HistoryParameters { job, since, only, limit } = asked;
     let limit = limit.unwrap_or(DEFAULT_HISTORY_LIMIT);
     if limit > MAX_HISTORY_LIMIT {
-        return Err(Problem::BadParameter(format!("limit: the most is {MAX_HISTORY_LIMIT}")));
+        return Err(ApiError::BadParameter(format!("limit: the most is {MAX_HISTORY_LIMIT}")));
     }
     let query = HistoryQuery { job, since, only, limit };
-    answer(&site, move |service| service.history(&query)).await
+    answer(&app, move |service| service.history(&query)).await
 }
 
 pub async fn trigger(
-    State(site): State<Arc<Site>>,
-    Parameters(Named { job }): Parameters<Named>,
-) -> Answer {
-    answer(&site, move |service| service.trigger(&job)).await
+    State(app): State<Arc<AppState>>,
+    Parameters(JobParameter { job }): Parameters<JobParameter>,
+) -> ApiResult {
+    answer(&app, move |service| service.trigger(&job)).await
 }
 
 pub async fn cancel(
-    State(site): State<Arc<Site>>,
-    Parameters(Named { job }): Parameters<Named>,
-) -> Answer {
-    answer(&site, move |service| Ok(json!({ "job": job, "runs": service.cancel(&job)? }))).await
+    State(app): State<Arc<AppState>>,
+    Parameters(JobParameter { job }): Parameters<JobParameter>,
+) -> ApiResult {
+    answer(&app, move |service| Ok(json!({ "job": job, "runs": service.cancel(&job)? }))).await
 }
 
 pub async fn pause(
-    State(site): State<Arc<Site>>,
+    State(app): State<Arc<AppState>>,
     Parameters(asked): Parameters<PauseParameters>,
-) -> Answer {
+) -> ApiResult {
     let PauseParameters { job, duration } = asked;
     let duration = duration.as_deref().map(parse_period).transpose();
-    let duration = duration.map_err(|error| Problem::BadParameter(format!("for: {error}")))?;
-    answer(&site, move |service| Ok(json!({ "job": job, "until": service.pause(&job, duration)? })))
+    let duration = duration.map_err(|error| ApiError::BadParameter(format!("for: {error}")))?;
+    answer(&app, move |service| Ok(json!({ "job": job, "until": service.pause(&job, duration)? })))
         .await
 }
 
 pub async fn resume(
-    State(site): State<Arc<Site>>,
-    Parameters(Named { job }): Parameters<Named>,
-) -> Answer {
-    answer(&site, move |service| Ok(json!({ "job": job, "was_paused": service.resume(&job)? })))
+    State(app): State<Arc<AppState>>,
+    Parameters(JobParameter { job }): Parameters<JobParameter>,
+) -> ApiResult {
+    answer(&app, move |service| Ok(json!({ "job": job, "was_paused": service.resume(&job)? })))
         .await
 }

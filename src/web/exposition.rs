@@ -18,7 +18,6 @@ use strum::VariantArray;
 use crate::control::{JobReport, StatusReport};
 use crate::event::PoolStatus;
 use crate::job::Outcome;
-use crate::schedule::Time;
 use crate::sinks::metrics::{JobCounts, Metrics, PoolCounts};
 
 pub fn text(metrics: Arc<Metrics>, status: StatusReport) -> Result<String, fmt::Error> {
@@ -36,36 +35,36 @@ struct Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page(encoder);
-        self.daemon(&mut page)?;
-        self.pools(&mut page)?;
-        self.job_counts(&mut page)?;
-        self.job_states(&mut page)
+        let mut out = Encoder(encoder);
+        self.daemon(&mut out)?;
+        self.pools(&mut out)?;
+        self.job_counts(&mut out)?;
+        self.job_states(&mut out)
     }
 }
 
 impl Scrape {
-    fn daemon(&self, page: &mut Page) -> fmt::Result {
+    fn daemon(&self, out: &mut Encoder) -> fmt::Result {
         let Self { metrics, status } = self;
         let version = Info::new([("version", env!("CARGO_PKG_VERSION"))]);
-        page.metric("build", "The version of taskpool.", &version)?;
-        let started = ConstGauge::new(seconds(status.started));
-        page.metric("start_time_seconds", "When the daemon started.", &started)?;
-        page.metric("jobs", "Jobs in the file.", &ConstGauge::new(status.jobs.len()))?;
-        page.metric("reloads", "Reloads that took effect.", &metrics.reloads)?;
-        page.metric("reload_failures", "Reloads that were refused.", &metrics.reload_failures)?;
-        page.metric("degraded", "Failures of a part of the daemon.", &metrics.degraded)?;
-        page.metric("dropped", "What a full queue could not take.", &metrics.dropped)
+        out.metric("build", "The version of taskpool.", &version)?;
+        let started = ConstGauge::new(status.started.timestamp());
+        out.metric("start_time_seconds", "When the daemon started.", &started)?;
+        out.metric("jobs", "Jobs in the file.", &ConstGauge::new(status.jobs.len()))?;
+        out.metric("reloads", "Reloads that took effect.", &metrics.reloads)?;
+        out.metric("reload_failures", "Reloads that were refused.", &metrics.reload_failures)?;
+        out.metric("degraded", "Failures of a part of the daemon.", &metrics.degraded)?;
+        out.metric("dropped", "What a full queue could not take.", &metrics.dropped)
     }
 
-    fn pools(&self, page: &mut Page) -> fmt::Result {
+    fn pools(&self, out: &mut Encoder) -> fmt::Result {
         let main = &self.status.pool;
         let (workers, max_workers) = (main.workers, main.max_workers);
         let main =
             PoolStatus { name: None, workers, max_workers, busy: main.busy, waiting: main.waiting };
         let mut gauge = |name, help, value: fn(&PoolStatus) -> u32| {
             let pools = [&main].into_iter().chain(&self.status.pools);
-            page.family(
+            out.family(
                 name,
                 help,
                 pools.map(|it| (pool_label(&it.name), ConstGauge::new(value(it)))),
@@ -78,7 +77,7 @@ impl Scrape {
 
         let table = self.metrics.table();
         let mut histogram = |name, help, value: fn(&PoolCounts) -> &Histogram| {
-            page.family(
+            out.family(
                 name,
                 help,
                 table.pools.iter().map(|it| (pool_label(&it.name), value(it).clone())),
@@ -88,7 +87,7 @@ impl Scrape {
         histogram("run_duration_seconds", "How long attempts took.", |pool| &pool.duration)
     }
 
-    fn job_counts(&self, page: &mut Page) -> fmt::Result {
+    fn job_counts(&self, out: &mut Encoder) -> fmt::Result {
         let (table, zeros) = (self.metrics.table(), JobCounts::default());
         let jobs = || table.jobs().map(|(name, counts)| (name, counts.unwrap_or(&zeros)));
         let runs = jobs().flat_map(|(name, counts)| {
@@ -97,10 +96,10 @@ impl Scrape {
                 (labels, ConstCounter::new(counts.runs(outcome).get()))
             })
         });
-        page.family("runs", "Runs that ended, by the outcome of their last attempt.", runs)?;
+        out.family("runs", "Runs that ended, by the outcome of their last attempt.", runs)?;
 
         let mut counter = |name, help, value: fn(&JobCounts) -> u64| {
-            page.family(
+            out.family(
                 name,
                 help,
                 jobs().map(|(job, it)| ([("job_name", job)], ConstCounter::new(value(it)))),
@@ -112,23 +111,23 @@ impl Scrape {
 
         let durations =
             jobs().map(|(job, it)| ([("job_name", job)], ConstGauge::new(it.last_duration.get())));
-        page.family("last_duration_seconds", "How long the latest attempt took.", durations)
+        out.family("last_duration_seconds", "How long the latest attempt took.", durations)
     }
 
-    fn job_states(&self, page: &mut Page) -> fmt::Result {
+    fn job_states(&self, out: &mut Encoder) -> fmt::Result {
         let mut gauge = |name, help, value: fn(&JobReport) -> i64| {
             let jobs = self.status.jobs.iter();
-            page.family(
+            out.family(
                 name,
                 help,
                 jobs.map(|job| ([("job_name", job.name.as_str())], ConstGauge::new(value(job)))),
             )
         };
         gauge("last_success_timestamp_seconds", "When a run last succeeded, or 0.", |job| {
-            job.last_success_at.map_or(0, seconds)
+            job.last_success_at.map_or(0, |time| time.timestamp())
         })?;
         gauge("next_due_timestamp_seconds", "When the job is next due, or 0.", |job| {
-            job.next_due.map_or(0, seconds)
+            job.next_due.map_or(0, |time| time.timestamp())
         })?;
         gauge("consecutive_failures", "Failed runs since the last success.", |job| {
             job.failures.into()
@@ -138,9 +137,9 @@ impl Scrape {
     }
 }
 
-struct Page<'a>(DescriptorEncoder<'a>);
+struct Encoder<'a>(DescriptorEncoder<'a>);
 
-impl Page<'_> {
+impl Encoder<'_> {
     fn metric(&mut self, name: &str, help: &str, metric: &impl EncodeMetric) -> fmt::Result {
         metric.encode(self.0.encode_descriptor(name, help, None, metric.metric_type())?)
     }
@@ -159,8 +158,4 @@ impl Page<'_> {
 /// Empty for the main pool, since any name could be that of another.
 fn pool_label(name: &Option<String>) -> [(&str, &str); 1] {
     [("pool", name.as_deref().unwrap_or_default())]
-}
-
-fn seconds(time: Time) -> i64 {
-    time.timestamp()
 }

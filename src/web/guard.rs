@@ -1,10 +1,11 @@
-//! What every request must pass, and the headers of every answer.
+//! Authentication, the time limit and the security headers, for every request.
 //!
 //! The token travels in a header and never in a cookie, and no answer allows another origin. So a
 //! browser attaches nothing to the requests of another site, and shows it nothing.
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::HttpBody;
 use axum::extract::{Request, State};
@@ -13,21 +14,26 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::{Problem, REQUEST_TIMEOUT, Site, page};
+use super::error::ApiError;
+use super::page;
+use super::state::AppState;
 
-pub async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
-    let mut response = match admit(&site, &request) {
+/// Covers both the wait for a permit and the call itself.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub async fn guard(State(app): State<Arc<AppState>>, request: Request, next: Next) -> Response {
+    let mut response = match admit(&app, &request) {
         Ok(()) => {
             let answer = tokio::time::timeout(REQUEST_TIMEOUT, next.run(request)).await;
-            answer.unwrap_or_else(|_| Problem::Busy.into_response())
+            answer.unwrap_or_else(|_| ApiError::Busy.into_response())
         }
         // The page holds no data, and is where one signs in.
-        Err(Problem::NoToken | Problem::WrongToken)
+        Err(ApiError::NoToken | ApiError::WrongToken)
             if request.uri().path() == "/" && request.method() == Method::GET =>
         {
             (StatusCode::UNAUTHORIZED, page::dashboard().await).into_response()
         }
-        Err(problem) => problem.into_response(),
+        Err(error) => error.into_response(),
     };
     if response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -44,28 +50,28 @@ pub async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) 
     response
 }
 
-fn admit(site: &Site, request: &Request) -> Result<(), Problem> {
+fn admit(app: &AppState, request: &Request) -> Result<(), ApiError> {
     let headers = request.headers();
     match request.uri().path() {
         "/healthz" => {}
-        // A site can point its own name at 127.0.0.1, and so be of the same origin as we are.
-        "/metrics" if site.is_on_loopback && !is_addressed_directly(headers) => {
-            check_token(site, headers).map_err(|_| Problem::ForeignHost)?;
+        // DNS rebinding: a site can point its own name at 127.0.0.1, and so share our origin.
+        "/metrics" if app.is_on_loopback && !is_addressed_directly(headers) => {
+            check_token(app, headers).map_err(|_| ApiError::ForeignHost)?;
         }
         "/metrics" => {}
-        _ => check_token(site, headers)?,
+        _ => check_token(app, headers)?,
     }
-    if request.body().is_end_stream() { Ok(()) } else { Err(Problem::HasBody) }
+    if request.body().is_end_stream() { Ok(()) } else { Err(ApiError::HasBody) }
 }
 
-fn check_token(site: &Site, headers: &HeaderMap) -> Result<(), Problem> {
-    let token = site.token.as_ref().ok_or(Problem::NoToken)?;
+fn check_token(app: &AppState, headers: &HeaderMap) -> Result<(), ApiError> {
+    let token = app.token.as_ref().ok_or(ApiError::NoToken)?;
     let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     match credentials.and_then(|text| text.split_once(' ')) {
         Some((scheme, it)) if scheme.eq_ignore_ascii_case("bearer") && token.matches(it.trim()) => {
             Ok(())
         }
-        _ => Err(Problem::WrongToken),
+        _ => Err(ApiError::WrongToken),
     }
 }
 

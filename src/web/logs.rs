@@ -13,15 +13,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::api::Answer;
-use super::problem::Parameters;
-use super::{Problem, Site};
+use super::error::{ApiError, ApiResult, Parameters};
+use super::state::AppState;
 use crate::control::Refusal;
 use crate::history::{LogChunk, LogItem, LogQuery};
 use crate::job::RunId;
-
-/// Each keeps a thread for as long as it follows.
-pub const READERS_AT_ONCE: usize = 32;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,15 +29,15 @@ pub struct LogParameters {
 }
 
 pub async fn logs(
-    State(site): State<Arc<Site>>,
+    State(app): State<Arc<AppState>>,
     Parameters(asked): Parameters<LogParameters>,
-) -> Answer {
-    let turn = Arc::clone(&site.log_readers).try_acquire_owned().map_err(|_| Problem::Busy)?;
+) -> ApiResult {
+    let permit = Arc::clone(&app.log_readers).try_acquire_owned().map_err(|_| ApiError::Busy)?;
     let query = LogQuery { job: asked.job, run: asked.run, follow: asked.follow };
     let (sender, mut batches) = mpsc::channel::<Result<String, Refusal>>(1);
     tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        let read = site.service.logs(&query, &mut |items| match sender
+        let _permit = permit;
+        let read = app.service.logs(&query, &mut |items| match sender
             .blocking_send(Ok(items.iter().map(|it| line(&to_json(it))).collect()))
         {
             Ok(()) => ControlFlow::Continue(()),
@@ -52,7 +48,7 @@ pub async fn logs(
             let _ = sender.blocking_send(Err(refusal));
         }
     });
-    // The first batch decides the status. A later refusal can only be a line.
+    // The first batch decides the status. A later error has to go in the body.
     let first = batches.recv().await.transpose()?;
     let rest = stream::poll_fn(move |context| batches.poll_recv(context)).map(|batch| {
         batch.unwrap_or_else(|it| line(&json!({ "event": "error", "error": it.to_string() })))

@@ -7,9 +7,9 @@ use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Site;
-use super::api::{Answer, answer};
-use super::problem::Parameters;
+use super::api::answer;
+use super::error::{ApiResult, Parameters};
+use super::state::AppState;
 use crate::control::{JobReport, StatusReport};
 use crate::event::{ActiveRun, NodeStatus, RunPhase};
 use crate::schedule::Time;
@@ -73,10 +73,10 @@ impl Group {
 }
 
 pub async fn overview(
-    State(site): State<Arc<Site>>,
+    State(app): State<Arc<AppState>>,
     Parameters(selection): Parameters<Selection>,
-) -> Answer {
-    answer(&site, move |service| Ok(summarise(&service.status()?, &selection))).await
+) -> ApiResult {
+    answer(&app, move |service| Ok(summarise(&service.status()?, &selection))).await
 }
 
 fn summarise(status: &StatusReport, selection: &Selection) -> Value {

@@ -3,8 +3,8 @@
 use axum::http::header;
 use axum::response::{Html, IntoResponse};
 
-use super::api::Answer;
-use super::{Problem, token};
+use super::error::{ApiError, ApiResult};
+use super::token;
 
 const STYLE: &str = concat!(include_str!("assets/base.css"), include_str!("assets/views.css"));
 
@@ -22,8 +22,8 @@ const SCRIPT: &str = concat!(
     include_str!("assets/app.js"),
 );
 
-pub async fn dashboard() -> Answer {
-    let nonce = token::random_text().map_err(|_| Problem::Internal)?;
+pub async fn dashboard() -> ApiResult {
+    let nonce = token::random_text().map_err(|_| ApiError::Internal)?;
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; \
          connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \

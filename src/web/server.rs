@@ -1,4 +1,4 @@
-//! The listening socket, the thread that serves it, and the limits on connections.
+//! The listening socket, its thread, the routes, and the limits on connections.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,7 +6,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -14,7 +15,11 @@ use rustix::net::sockopt::set_tcp_user_timeout;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::{ListenAddress, Site, Token};
+use super::address::ListenAddress;
+use super::error::ApiError;
+use super::state::AppState;
+use super::token::Token;
+use super::{api, guard, logs, overview, page, probes};
 use crate::control::Service;
 use crate::sinks::metrics::Metrics;
 
@@ -78,17 +83,36 @@ impl Listener {
             let _context = runtime.enter();
             TcpListener::from_std(self.socket)?
         };
-        let site = Site::new(service, metrics, self.token, self.address.ip().is_loopback());
+        let app = AppState::new(service, metrics, self.token, self.address.ip().is_loopback());
         std::thread::Builder::new().name("web".into()).spawn(move || {
-            // On Linux this concerns one thread, and those it starts. A refusal costs only that.
+            // On Linux this affects only this thread and those it starts. Failure is harmless.
             let _ = rustix::process::nice(NICENESS);
-            runtime.block_on(accept_for_ever(socket, site.into_router()));
+            runtime.block_on(accept_loop(socket, router(Arc::new(app))));
         })?;
         Ok(())
     }
 }
 
-async fn accept_for_ever(socket: TcpListener, router: Router) {
+fn router(app: Arc<AppState>) -> Router {
+    Router::new()
+        .route("/", get(page::dashboard))
+        .route("/healthz", get(probes::health))
+        .route("/metrics", get(probes::metrics))
+        .route("/api/status", get(api::status))
+        .route("/api/jobs", get(api::jobs))
+        .route("/api/overview", get(overview::overview))
+        .route("/api/history", get(api::history))
+        .route("/api/logs", get(logs::logs))
+        .route("/api/trigger", post(api::trigger))
+        .route("/api/cancel", post(api::cancel))
+        .route("/api/pause", post(api::pause))
+        .route("/api/resume", post(api::resume))
+        .fallback(async || ApiError::NoSuchPath)
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), guard::guard))
+        .with_state(app)
+}
+
+async fn accept_loop(socket: TcpListener, router: Router) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = socket.accept().await else {
@@ -97,20 +121,20 @@ async fn accept_for_ever(socket: TcpListener, router: Router) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        // Making the newcomer wait would let idle clients shut out a health check.
+        // Making the new client wait would let idle clients shut out a health check.
         if connections.len() >= MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();
         }
-        connections.push_back(tokio::spawn(converse(stream, router.clone())));
+        connections.push_back(tokio::spawn(serve_connection(stream, router.clone())));
         // So that a burst of connections is served, and closed, as fast as it is accepted.
         tokio::task::yield_now().await;
     }
 }
 
 /// Whatever goes wrong here is the client's doing, and ends only its own connection.
-async fn converse(stream: TcpStream, router: Router) {
+async fn serve_connection(stream: TcpStream, router: Router) {
     let _ = stream.set_nodelay(true);
     let _ = set_tcp_user_timeout(&stream, STALL_TIMEOUT.as_millis() as u32);
     let _ = http1::Builder::new()

@@ -96,8 +96,8 @@ impl Service for ClusterRequests {
         Ok(report)
     }
 
-    fn sign_of_life(&self) -> Result<(), Refusal> {
-        self.local.sign_of_life()
+    fn health_check(&self) -> Result<(), Refusal> {
+        self.local.health_check()
     }
 
     fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, Refusal> {

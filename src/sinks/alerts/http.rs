@@ -13,7 +13,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// A longer `Retry-After` would hold up the alerts behind this one for too long.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Post {
+pub struct HttpPost {
     pub url: String,
     pub content_type: &'static str,
     pub body: String,
@@ -21,7 +21,7 @@ pub struct Post {
 
 /// No message quotes the URL, as some of `ureq`'s would.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum HttpError {
     #[error("the server answered {status}")]
     Busy { status: StatusCode, retry_after: Duration },
     #[error("the server answered {0}")]
@@ -42,7 +42,7 @@ pub enum Failure {
     Unusable,
 }
 
-impl Failure {
+impl HttpError {
     /// The least wait before another try; `None` if another would end the same way.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
@@ -55,7 +55,7 @@ impl Failure {
     }
 }
 
-impl From<ureq::Error> for Failure {
+impl From<ureq::Error> for HttpError {
     fn from(error: ureq::Error) -> Self {
         match error {
             ureq::Error::Timeout(_) => Self::Timeout,
@@ -71,24 +71,24 @@ impl From<ureq::Error> for Failure {
 }
 
 #[derive(Default)]
-pub struct Client(OnceLock<Agent>);
+pub struct HttpClient(OnceLock<Agent>);
 
-impl Client {
-    pub fn send(&self, post: &Post) -> Result<(), Failure> {
+impl HttpClient {
+    pub fn send(&self, post: &HttpPost) -> Result<(), HttpError> {
         let request = self.0.get_or_init(agent).post(&post.url);
         let response = request.content_type(post.content_type).send(&post.body)?;
         let status = response.status();
         match status.as_u16() {
             200..300 => Ok(()),
-            300..400 => Err(Failure::Redirected(status)),
+            300..400 => Err(HttpError::Redirected(status)),
             408 | 429 | 500.. => {
                 let asked = response.headers().get(header::RETRY_AFTER);
                 let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok());
                 let asked = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
                 let retry_after = asked.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-                Err(Failure::Busy { status, retry_after })
+                Err(HttpError::Busy { status, retry_after })
             }
-            _ => Err(Failure::Refused(status)),
+            _ => Err(HttpError::Refused(status)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::notice::Notice;
+use super::notification::Notification;
 use crate::job::Launch;
 use crate::sys::{host_name, program};
 
@@ -19,13 +19,14 @@ pub fn sendmail() -> Result<[OsString; 3], String> {
 }
 
 /// What `sendmail` takes from a job's settings. A folder, a file or a limit may be the very thing
-/// that made the job fail, and must not stop the news of it.
+/// that made the job fail, and must not also stop the mail about it.
 pub fn launch(of_job: &Launch) -> Launch {
     Launch { user: of_job.user.clone(), env: of_job.env.clone(), ..Launch::default() }
 }
 
-pub fn message(recipients: &[String], notice: &Notice) -> String {
-    let summary = format!("{} on {} {}", notice.short_name(), host_name(), notice.predicate());
+pub fn message(recipients: &[String], notification: &Notification) -> String {
+    let summary =
+        format!("{} on {} {}", notification.short_name(), host_name(), notification.summary());
     format!(
         "To: {to}\n\
          Subject: {subject}\n\
@@ -35,12 +36,12 @@ pub fn message(recipients: &[String], notice: &Notice) -> String {
          Content-Transfer-Encoding: 8bit\n\
          Auto-Submitted: auto-generated\n\
          \n\
-         {summary}.\n{particulars}\n\n{output}\n",
+         {summary}.\n{details}\n\n{output}\n",
         to = recipients.join(",\n "),
         subject = header_text(&format!("[taskpool] {summary}")),
-        date = notice.time.to_rfc2822(),
-        particulars = notice.particulars().unwrap_or_default(),
-        output = notice.output_text().replace('\0', "\u{fffd}").trim_end(),
+        date = notification.time.to_rfc2822(),
+        details = notification.details().unwrap_or_default(),
+        output = notification.output_text().replace('\0', "\u{fffd}").trim_end(),
     )
 }
 

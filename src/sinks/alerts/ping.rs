@@ -1,14 +1,14 @@
 //! The requests of healthchecks.io's pinging API.
 
-use super::http::Post;
-use super::notice::{Notice, last_bytes};
+use super::http::HttpPost;
+use super::notification::{Notification, last_bytes};
 use crate::job::{Attempt, Outcome, Overlap};
 
 /// The service keeps the start of a longer body, and it is the end that explains a failure.
 const LONGEST_BODY: usize = 10_000;
 
-pub fn post(url: &str, notice: &Notice) -> Post {
-    let signal = match &notice.end {
+pub fn post(url: &str, notification: &Notification) -> HttpPost {
+    let signal = match &notification.end {
         None => "start".to_owned(),
         // Whichever of its `success_codes` it was.
         Some((Outcome::Success, _)) => "0".to_owned(),
@@ -17,13 +17,13 @@ pub fn post(url: &str, notice: &Notice) -> Post {
             _ => "fail".to_owned(),
         },
     };
-    let may_overlap = matches!(notice.job.settings().overlap, Overlap::Allow { .. });
-    let run_id = notice.attempt.as_ref().filter(|_| may_overlap).map(run_id);
-    let error = notice.ending().and_then(|ending| ending.error.as_deref());
-    Post {
+    let may_overlap = matches!(notification.job.settings().overlap, Overlap::Allow { .. });
+    let run_id = notification.attempt.as_ref().filter(|_| may_overlap).map(run_id);
+    let error = notification.ending().and_then(|ending| ending.error.as_deref());
+    HttpPost {
         url: address(url, &signal, run_id.as_deref()),
         content_type: "text/plain; charset=utf-8",
-        body: last_bytes(error.unwrap_or(&notice.output_text()), LONGEST_BODY).to_owned(),
+        body: last_bytes(error.unwrap_or(&notification.output_text()), LONGEST_BODY).to_owned(),
     }
 }
 

@@ -13,7 +13,7 @@ pub fn event(out: &mut Vec<u8>, event: &Event) {
 
 pub fn output(out: &mut Vec<u8>, attempt: &Attempt, time: Time, stream: Stream, lines: &[u8]) {
     #[derive(Serialize)]
-    struct Shared<'a> {
+    struct OutputFields<'a> {
         time: Time,
         event: &'static str,
         #[serde(flatten)]
@@ -23,7 +23,7 @@ pub fn output(out: &mut Vec<u8>, attempt: &Attempt, time: Time, stream: Stream, 
 
     // All but the line itself is the same for the whole chunk, so it is serialised once.
     let mut opening = Vec::with_capacity(192);
-    write(&mut opening, &Shared { time, event: "output", attempt, stream });
+    write(&mut opening, &OutputFields { time, event: "output", attempt, stream });
     opening.pop();
     opening.extend_from_slice(b",\"line\":");
     for line in String::from_utf8_lossy(lines).split_terminator('\n') {

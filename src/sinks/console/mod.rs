@@ -1,8 +1,8 @@
 //! The output of `run`: events and job output, as text or JSON, on stdout and stderr.
 
 mod json;
-mod outlet;
 pub mod palette;
+mod queue;
 mod text;
 mod writer;
 
@@ -13,17 +13,17 @@ use std::time::Duration;
 
 use taskpool::RunState;
 
-use self::outlet::{Lane, Outlet};
-use self::text::Text;
+use self::queue::{ConsoleQueue, Lane};
+use self::text::TextFormat;
 pub use self::text::{counted, why_skipped};
-use self::writer::Target;
+use self::writer::StdStream;
 use super::Reporter;
 use crate::event::{Event, EventKind};
 use crate::job::{Attempt, Outcome, Stream};
 use crate::schedule::{Time, Zone};
 
-/// An attempt that has printed more than this is the first to wait for a slow reader.
-const QUIET_BYTES: usize = 64 * 1024;
+/// Past this much output an attempt is `Heavy`, and the first to wait for a slow reader.
+const LIGHT_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Style {
@@ -33,14 +33,14 @@ pub struct Style {
 }
 
 pub enum Format {
-    Text(Text),
+    Text(TextFormat),
     Json,
 }
 
 impl Format {
     /// With no colour.
     pub fn plain(json: bool, zone: Zone) -> Self {
-        if json { Self::Json } else { Self::Text(Text::plain(zone)) }
+        if json { Self::Json } else { Self::Text(TextFormat::plain(zone)) }
     }
 
     /// The event's line.
@@ -57,27 +57,27 @@ impl Format {
 pub struct Console {
     format: Format,
     quiet: bool,
-    stdout: Arc<Outlet>,
-    /// The same outlet as `stdout` when both go to one place, so that lines keep their order.
-    stderr: Arc<Outlet>,
+    stdout: Arc<ConsoleQueue>,
+    /// The same queue as `stdout` when both go to one place, so that lines keep their order.
+    stderr: Arc<ConsoleQueue>,
 }
 
 impl Console {
     pub fn new(style: Style, zone: Zone, report: &Reporter) -> Self {
-        let out = Outlet::new(Target::Stdout, Arc::clone(report));
+        let out = ConsoleQueue::new(StdStream::Stdout, Arc::clone(report));
         let is_one_place = style.json || writer::is_same_file(stdout().as_fd(), stderr().as_fd());
         let err = if is_one_place {
             Arc::clone(&out)
         } else {
-            Outlet::new(Target::Stderr, Arc::clone(report))
+            ConsoleQueue::new(StdStream::Stderr, Arc::clone(report))
         };
-        let format = if style.json { Format::Json } else { Format::Text(Text::new(zone)) };
+        let format = if style.json { Format::Json } else { Format::Text(TextFormat::new(zone)) };
         Self { format, quiet: style.quiet, stdout: out, stderr: err }
     }
 
     pub fn event(&self, event: &Event) {
         if let EventKind::State { state: RunState::Tidying } = event.kind {
-            self.outlets().for_each(Outlet::begin_flushing);
+            self.queues().for_each(ConsoleQueue::begin_flushing);
         }
         if self.quiet && is_routine(&event.kind) {
             return;
@@ -87,15 +87,15 @@ impl Console {
 
     /// Does `work` with nothing new reaching the readers in the meantime.
     pub fn held_during<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.outlets().for_each(|outlet| outlet.set_held(true));
+        self.queues().for_each(|queue| queue.set_held(true));
         let result = work();
-        self.outlets().for_each(|outlet| outlet.set_held(false));
+        self.queues().for_each(|queue| queue.set_held(false));
         result
     }
 
     /// From TIDYING on, gives up on a reader that is holding it up.
     pub fn hurry(&self) {
-        self.outlets().for_each(Outlet::hurry);
+        self.queues().for_each(ConsoleQueue::hurry);
     }
 
     /// Writes out what is queued, for as long as the readers make progress.
@@ -106,14 +106,14 @@ impl Console {
 
     /// Counts of lines that were dropped and have not been reported yet.
     pub fn unreported_drops(&self) -> impl Iterator<Item = EventKind> {
-        self.outlets().filter_map(Outlet::take_drops)
+        self.queues().filter_map(ConsoleQueue::take_drops)
     }
 
-    fn outlets(&self) -> impl Iterator<Item = &Outlet> {
+    fn queues(&self) -> impl Iterator<Item = &ConsoleQueue> {
         [&*self.stdout, &*self.stderr].into_iter()
     }
 
-    fn outlet(&self, stream: Stream) -> &Arc<Outlet> {
+    fn queue(&self, stream: Stream) -> &Arc<ConsoleQueue> {
         match stream {
             Stream::Stdout => &self.stdout,
             Stream::Stderr => &self.stderr,
@@ -137,7 +137,7 @@ pub struct Printer {
     console: Arc<Console>,
     formatted: Vec<u8>,
     printed: usize,
-    /// The last wait for room was in vain.
+    /// The last `wait_for_room` timed out.
     was_refused: bool,
 }
 
@@ -153,25 +153,16 @@ impl Printer {
             Format::Json => json::output(&mut self.formatted, attempt, time, stream, lines),
         }
         self.printed = self.printed.saturating_add(self.formatted.len());
-        self.console.outlet(stream).push(self.lane(), &self.formatted, self.was_refused);
+        self.console.queue(stream).push(self.lane(), &self.formatted, self.was_refused);
     }
 
-    /// Waits up to `patience` for the reader, and says whether more may be printed now.
-    pub fn wait_for_room(&mut self, stream: Stream, patience: Duration) -> bool {
-        self.was_refused = !self.console.outlet(stream).wait_for_room(self.lane(), patience);
+    /// Waits up to `timeout` for the reader, and says whether more may be printed now.
+    pub fn wait_for_room(&mut self, stream: Stream, timeout: Duration) -> bool {
+        self.was_refused = !self.console.queue(stream).wait_for_room(self.lane(), timeout);
         !self.was_refused
     }
 
     fn lane(&self) -> Lane {
-        if self.printed > QUIET_BYTES { Lane::Loud } else { Lane::Quiet }
+        if self.printed > LIGHT_BYTES { Lane::Heavy } else { Lane::Light }
     }
-}
-
-/// The lines of `text`, without their newlines.
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let unfinished = (!text.is_empty() && !text.ends_with(b"\n")).then_some(text.len());
-    let mut start = 0;
-    memchr::memchr_iter(b'\n', text)
-        .chain(unfinished)
-        .map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }

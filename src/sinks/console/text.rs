@@ -14,13 +14,13 @@ use crate::event::{
 use crate::job::{Attempt, Ending, Outcome, SkipReason, Stream};
 use crate::schedule::{Time, Zone, format_duration};
 
-pub struct Text {
+pub struct TextFormat {
     zone: Zone,
     colours_stdout: bool,
     colours_stderr: bool,
 }
 
-impl Text {
+impl TextFormat {
     pub fn new(zone: Zone) -> Self {
         Self {
             zone,
@@ -37,7 +37,7 @@ impl Text {
         let (dim, tone) =
             (self.style(Stream::Stderr, DIM), self.style(Stream::Stderr, tone(&event.kind)));
         let time = self.stamp(event.time, SecondsFormat::Millis);
-        let sentence = Sentence { text: self, kind: &event.kind };
+        let sentence = EventText { text: self, kind: &event.kind };
         // Memory takes every write.
         let _ = writeln!(out, "{dim}{time} taskpool:{dim:#} {tone}{sentence}{tone:#}");
     }
@@ -53,7 +53,7 @@ impl Text {
         let (dim, name) = (self.style(stream, DIM), self.style(stream, ACCENT));
         let (time, job) = (self.stamp(time, SecondsFormat::Millis), attempt.job.name());
         let prefix = format!("{dim}{time}{dim:#} {name}[{job}]{name:#} ");
-        for line in super::lines(lines) {
+        for line in split_lines(lines) {
             out.extend_from_slice(prefix.as_bytes());
             out.extend_from_slice(line);
             out.push(b'\n');
@@ -89,12 +89,12 @@ fn tone(kind: &EventKind) -> Style {
     }
 }
 
-struct Sentence<'a> {
-    text: &'a Text,
+struct EventText<'a> {
+    text: &'a TextFormat,
     kind: &'a EventKind,
 }
 
-impl Display for Sentence<'_> {
+impl Display for EventText<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let at = |time: &Time| self.text.stamp(*time, SecondsFormat::AutoSi);
         match self.kind {
@@ -103,11 +103,17 @@ impl Display for Sentence<'_> {
                 listen.iter().try_for_each(|address| write!(f, ", listening on {address}"))
             }
             EventKind::Started { attempt, pid, late, .. } => {
-                let (job, run) = (attempt.job.name(), which(attempt));
+                let (job, run) = (attempt.job.name(), run_name(attempt));
                 write!(f, "{job} started ({run}, pid {pid}, {} late)", format_duration(*late))
             }
             EventKind::Finished { attempt, outcome, ending, retry_in } => {
-                write!(f, "{} {} ({})", attempt.job.name(), end(*outcome, ending), which(attempt))?;
+                write!(
+                    f,
+                    "{} {} ({})",
+                    attempt.job.name(),
+                    ending_text(*outcome, ending),
+                    run_name(attempt)
+                )?;
                 retry_in
                     .iter()
                     .try_for_each(|it| write!(f, "; retrying in {}", format_duration(*it)))
@@ -123,7 +129,7 @@ impl Display for Sentence<'_> {
             }
             EventKind::Delayed { attempt, held_by } => {
                 let holders: Vec<&str> = held_by.iter().map(|job| job.name()).collect();
-                let (job, run) = (attempt.job.name(), which(attempt));
+                let (job, run) = (attempt.job.name(), run_name(attempt));
                 write!(
                     f,
                     "{job} is delayed ({run}): the workers are held by {}",
@@ -131,7 +137,7 @@ impl Display for Sentence<'_> {
                 )
             }
             EventKind::RetryDropped { attempt, reason, .. } => {
-                let (job, run) = (attempt.job.name(), which(attempt));
+                let (job, run) = (attempt.job.name(), run_name(attempt));
                 write!(f, "{job} dropped its retry ({run}): {}", why_skipped(*reason))
             }
             EventKind::Dropped { what, count } => write!(f, "dropped {count} ({what})"),
@@ -190,14 +196,14 @@ fn workers(size: &PoolSize) -> String {
     }
 }
 
-fn which(attempt: &Attempt) -> String {
+fn run_name(attempt: &Attempt) -> String {
     match attempt.number {
         1 => format!("run {}", attempt.run),
         number => format!("run {}, attempt {number}", attempt.run),
     }
 }
 
-fn end(outcome: Outcome, ending: &Ending) -> String {
+fn ending_text(outcome: Outcome, ending: &Ending) -> String {
     let took = format_duration(ending.duration);
     match (outcome, &ending.error, ending.signal, ending.exit_code) {
         (Outcome::Lost, ..) => "was lost: the daemon that had it died".to_owned(),
@@ -223,4 +229,13 @@ pub fn why_skipped(reason: SkipReason) -> &'static str {
         SkipReason::Removed => "a reload removed, disabled or rescheduled the job",
         SkipReason::Unclaimed => "its claim could not be stored",
     }
+}
+
+/// The lines of `text`, without their newlines.
+fn split_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let unfinished = (!text.is_empty() && !text.ends_with(b"\n")).then_some(text.len());
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', text)
+        .chain(unfinished)
+        .map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }

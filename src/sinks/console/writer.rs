@@ -15,19 +15,19 @@ use crate::sys::descriptors;
 /// What a pipe is widened to once output is plentiful, for fewer switches to its reader.
 const WIDE_PIPE: usize = 512 * 1024;
 
-/// The kernel wakes a writer only when there is much room, so a little has to be looked for.
-const RECHECK: Duration = Duration::from_secs(1);
+/// The kernel wakes a writer only when much room is free, so slow progress must be polled for.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A full disk may have room again later, as a closed pipe never has.
+/// Unlike a closed pipe, a full disk may accept writes again later.
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum StdStream {
     Stdout,
     Stderr,
 }
 
-impl Target {
+impl StdStream {
     pub fn name(self) -> &'static str {
         match self {
             Self::Stdout => "stdout",
@@ -51,16 +51,16 @@ enum Kind {
     Terminal,
 }
 
-pub struct Writer {
+pub struct StreamWriter {
     descriptor: BorrowedFd<'static>,
     kind: Kind,
 }
 
-impl Writer {
-    pub fn new(target: Target) -> Self {
+impl StreamWriter {
+    pub fn new(target: StdStream) -> Self {
         let descriptor = match target {
-            Target::Stdout => rustix::stdio::stdout(),
-            Target::Stderr => rustix::stdio::stderr(),
+            StdStream::Stdout => rustix::stdio::stdout(),
+            StdStream::Stderr => rustix::stdio::stderr(),
         };
         let kind = match fstat(descriptor).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
             Ok(FileType::Fifo) => {
@@ -136,7 +136,7 @@ impl Writer {
     /// Waits a while for room. Also true when a write would fail at once.
     fn is_writable(&self) -> bool {
         let mut watched = [PollFd::from_borrowed_fd(self.descriptor, PollFlags::OUT)];
-        descriptors::poll(&mut watched, Some(RECHECK));
+        descriptors::poll(&mut watched, Some(POLL_INTERVAL));
         !watched[0].revents().is_empty()
     }
 }

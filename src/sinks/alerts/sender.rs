@@ -1,4 +1,4 @@
-//! Making one delivery: its tries, and the report when none works.
+//! Sending one delivery, retrying it, and reporting its failure.
 
 use std::ffi::OsString;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use taskpool::CancellationToken;
 
-use super::delivery::{Delivery, Target};
-use super::http::{self, Post};
-use super::{Troubles, mail, ping, webhook};
+use super::delivery::{Delivery, Destination};
+use super::health::ChannelHealth;
+use super::http::{self, HttpPost};
+use super::{mail, ping, webhook};
 use crate::event::EventKind;
 use crate::job::{Attempt, Command, Launch};
 use crate::sinks::Reporter;
@@ -17,8 +18,8 @@ use crate::sinks::Reporter;
 const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(25)];
 
-/// The wait between tries once the daemon is ending.
-const HURRIED_DELAY: Duration = Duration::from_millis(500);
+/// The wait between tries during shutdown.
+const SHUTDOWN_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// Runs commands as jobs are run.
 pub trait HookRunner: Send + Sync {
@@ -40,24 +41,24 @@ pub enum HookProgram<'a> {
     Words(&'a [OsString]),
 }
 
-pub struct Courier {
+pub struct Sender {
     hooks: Arc<dyn HookRunner>,
     report: Reporter,
-    client: http::Client,
-    troubles: Arc<Troubles>,
-    is_hurried: Mutex<bool>,
-    hurried: Condvar,
+    client: http::HttpClient,
+    health: Arc<ChannelHealth>,
+    is_closing: Mutex<bool>,
+    closing: Condvar,
 }
 
-impl Courier {
-    pub fn new(hooks: Arc<dyn HookRunner>, report: Reporter, troubles: Arc<Troubles>) -> Self {
+impl Sender {
+    pub fn new(hooks: Arc<dyn HookRunner>, report: Reporter, health: Arc<ChannelHealth>) -> Self {
         Self {
             hooks,
             report,
-            client: http::Client::default(),
-            troubles,
-            is_hurried: Mutex::new(false),
-            hurried: Condvar::new(),
+            client: http::HttpClient::default(),
+            health,
+            is_closing: Mutex::new(false),
+            closing: Condvar::new(),
         }
     }
 
@@ -65,7 +66,7 @@ impl Courier {
         let result = self.send(delivery, token);
         // One that was cut short has been reported as dropped.
         if !token.is_cancelled()
-            && let Some(event) = self.troubles.note(delivery, result)
+            && let Some(event) = self.health.record(delivery, result)
         {
             (self.report)(event);
         }
@@ -78,48 +79,48 @@ impl Courier {
     }
 
     /// Shortens the waits between tries, those under way too.
-    pub fn hurry(&self) {
-        *self.is_hurried.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        self.hurried.notify_all();
+    pub fn shorten_delays(&self) {
+        *self.is_closing.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.closing.notify_all();
     }
 
     fn send(&self, delivery: &Delivery, token: &CancellationToken) -> Result<(), String> {
-        let notice = &*delivery.notice;
-        let launch = &notice.job.settings().launch;
+        let notification = &*delivery.notification;
+        let launch = &notification.job.settings().launch;
         let run = |program, settings, stdin| {
-            let (attempt, variables) = (notice.attempt.as_ref(), notice.variables());
+            let (attempt, variables) = (notification.attempt.as_ref(), notification.variables());
             self.hooks.run(Invocation { program, settings, attempt, variables, stdin }, token)
         };
-        match delivery.target() {
-            Some(Target::Hook(hook)) => {
-                run(HookProgram::Command(hook.command()), launch, notice.output())
+        match delivery.destination() {
+            Some(Destination::Hook(hook)) => {
+                run(HookProgram::Command(hook.command()), launch, notification.output())
             }
-            Some(Target::Webhook(url)) => self.post(&webhook::post(url, notice), token),
-            Some(Target::Ping(url)) => self.post(&ping::post(url, notice), token),
-            Some(Target::Mail(recipients)) => {
-                let (words, message) = (mail::sendmail()?, mail::message(recipients, notice));
+            Some(Destination::Webhook(url)) => self.post(&webhook::post(url, notification), token),
+            Some(Destination::Ping(url)) => self.post(&ping::post(url, notification), token),
+            Some(Destination::Mail(recipients)) => {
+                let (words, message) = (mail::sendmail()?, mail::message(recipients, notification));
                 run(HookProgram::Words(&words), &mail::launch(launch), message.as_bytes())
             }
             None => Ok(()),
         }
     }
 
-    fn post(&self, post: &Post, token: &CancellationToken) -> Result<(), String> {
+    fn post(&self, post: &HttpPost, token: &CancellationToken) -> Result<(), String> {
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let Err(failure) = self.client.send(post) else { return Ok(()) };
             let Some((least, delay)) = failure.retry_after().zip(delays.next()) else {
                 return Err(failure.to_string());
             };
-            let earliest = Instant::now() + least.max(HURRIED_DELAY);
-            self.wait_unless_hurried(delay);
+            let earliest = Instant::now() + least.max(SHUTDOWN_RETRY_DELAY);
+            self.wait_unless_closing(delay);
             let rest = earliest.saturating_duration_since(Instant::now());
             token.sleep(rest).map_err(|_| failure.to_string())?;
         }
     }
 
-    fn wait_unless_hurried(&self, delay: Duration) {
-        let is_hurried = self.is_hurried.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.hurried.wait_timeout_while(is_hurried, delay, |is_hurried| !*is_hurried));
+    fn wait_unless_closing(&self, delay: Duration) {
+        let is_closing = self.is_closing.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(self.closing.wait_timeout_while(is_closing, delay, |is_closing| !*is_closing));
     }
 }

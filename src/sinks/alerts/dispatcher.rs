@@ -7,26 +7,26 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use taskpool::{CancellationToken, Executor, ExecutorService, ThreadPoolExecutor};
 
-use super::courier::Courier;
 use super::delivery::Delivery;
+use super::sender::Sender;
 
 const WORKERS: usize = 128;
 const WORKERS_PER_RECEIVER: usize = 8;
 const WAITING_PER_RECEIVER: usize = 2048;
 const WAITING_PER_LANE: usize = 256;
 
-/// How long closing waits for any one delivery to end.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// `close` gives up when no delivery has ended for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Outbox {
-    courier: Courier,
+pub struct Dispatcher {
+    sender: Sender,
     pool: ThreadPoolExecutor,
     receivers: Mutex<FxHashMap<u64, Receiver<Delivery>>>,
     progress: Condvar,
 }
 
-impl Outbox {
-    pub fn new(courier: Courier) -> Arc<Self> {
+impl Dispatcher {
+    pub fn new(sender: Sender) -> Arc<Self> {
         let pool = ThreadPoolExecutor::builder()
             .thread_name("alerts")
             .core_pool_size(WORKERS)
@@ -34,16 +34,16 @@ impl Outbox {
             .keep_alive(Duration::from_millis(200))
             .build()
             .expect("these sizes are valid");
-        Arc::new(Self { courier, pool, receivers: Mutex::default(), progress: Condvar::new() })
+        Arc::new(Self { sender, pool, receivers: Mutex::default(), progress: Condvar::new() })
     }
 
-    pub fn post(self: &Arc<Self>, delivery: Delivery) {
+    pub fn submit(self: &Arc<Self>, delivery: Delivery) {
         let route = delivery.route;
         let needs_worker =
             self.lock().entry(route.receiver).or_default().push(route.lane, delivery);
-        let outbox = Arc::clone(self);
-        if needs_worker && self.pool.execute(move || outbox.serve(route.receiver)).is_err() {
-            // No thread can be had now. The next delivery brings one, or closing counts this one.
+        let dispatcher = Arc::clone(self);
+        if needs_worker && self.pool.execute(move || dispatcher.serve(route.receiver)).is_err() {
+            // No thread can be started. The next delivery tries again, or `close` reports this one.
             self.lock().entry(route.receiver).or_default().workers -= 1;
         }
     }
@@ -55,8 +55,8 @@ impl Outbox {
             let Some(receiver) = receivers.get_mut(&key) else { return };
             let next = receiver.next_after(served);
             let dropped = std::mem::take(&mut receiver.dropped);
-            // Reported under the lock, or closing could find nothing left and end before this.
-            self.courier.report_dropped(dropped);
+            // Reported under the lock, or `close` could see an empty queue and return first.
+            self.sender.report_dropped(dropped);
             if receiver.unfinished == 0 && receiver.workers == 0 {
                 receivers.remove(&key);
             }
@@ -65,27 +65,27 @@ impl Outbox {
                 self.progress.notify_all();
             }
             let Some((lane, delivery)) = next else { return };
-            self.courier.deliver(&delivery, &token);
+            self.sender.deliver(&delivery, &token);
             served = Some(lane);
         }
     }
 
     /// Waits until all is delivered, nothing moves any more, or `deadline`. Then gives up.
     pub fn close(&self, deadline: Instant) {
-        self.courier.hurry();
+        self.sender.shorten_delays();
         let mut receivers = self.lock();
         while receivers.values().any(|receiver| receiver.unfinished > 0) {
-            let patience = PATIENCE.min(deadline.saturating_duration_since(Instant::now()));
-            let waited = self.progress.wait_timeout(receivers, patience);
+            let timeout = STALL_TIMEOUT.min(deadline.saturating_duration_since(Instant::now()));
+            let waited = self.progress.wait_timeout(receivers, timeout);
             let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
             receivers = guard;
-            if wait.timed_out() || patience.is_zero() {
+            if wait.timed_out() || timeout.is_zero() {
                 break;
             }
         }
         let abandoned = receivers.drain().map(|(_, it)| it.unfinished as u64 + it.dropped).sum();
         drop(receivers);
-        self.courier.report_dropped(abandoned);
+        self.sender.report_dropped(abandoned);
         self.pool.shutdown_now();
         // Long enough for hooks to be killed. A request cannot be, and ends with the process.
         self.pool.await_termination(Duration::from_millis(500));
@@ -103,7 +103,7 @@ struct Receiver<T> {
     workers: usize,
     /// Waiting or under way.
     unfinished: usize,
-    /// Found no room, and has yet to be reported.
+    /// Refused by a full queue, and not yet reported.
     dropped: u64,
 }
 
@@ -131,7 +131,7 @@ impl<T> Receiver<T> {
             });
             waiting.push_back(item);
             if waiting.len() > WAITING_PER_LANE {
-                // The latest news matters most: it may be the recovery.
+                // The latest message matters most: it may be the recovery.
                 waiting.pop_front();
                 self.dropped += 1;
             } else {

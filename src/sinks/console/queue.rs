@@ -3,60 +3,61 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::writer::{Target, Writer};
+use super::writer::{StdStream, StreamWriter};
 use crate::event::EventKind;
 use crate::sinks::Reporter;
 
 /// A reader that takes nothing for this long has stalled, and nobody waits for it any more.
-const STALL: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The end of that silence must be witnessed: it may be we who were frozen, not the reader.
-const WITNESSED: Duration = Duration::from_secs(1);
+/// The last part of that time counts from when it is first noticed, since it may have been this
+/// process that was suspended and not the reader.
+const STALL_CONFIRMATION: Duration = Duration::from_secs(1);
 
-/// How much longer a flush waits once it has been hurried. A sound reader needs far less.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// How much longer a flush waits after `hurry`. A healthy reader needs far less.
+const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A few lines wait this long for company, which also keeps this thread off the CPU while the job
-/// that they announce is starting.
-const LINGER: Duration = Duration::from_millis(3);
-const WORTH_WRITING: usize = 32 * 1024;
+/// Small writes are delayed this long to batch them, and so that printing "started" does not
+/// compete for the CPU with the job that is starting.
+const BATCH_DELAY: Duration = Duration::from_millis(3);
+const BATCH_BYTES: usize = 32 * 1024;
 
-/// How far beyond its room a lane takes lines from runs that were stopped while they waited.
-const OVERDRAFT: usize = 16 * 1024 * 1024;
+/// Extra room in each lane, for the output of runs that were stopped while waiting for room.
+const RESERVE_BYTES: usize = 16 * 1024 * 1024;
 
-/// What a slow reader piled up beyond this is given back once it has caught up.
+/// Buffers shrink back to this size once a slow reader has caught up.
 const KEPT_CAPACITY: usize = 1024 * 1024;
 
-/// Lines keep their order, but each kind has its own room, so a flood holds up only other floods.
+/// Lines keep their order, but each lane has its own limit, so heavy output blocks only itself.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lane {
     /// These cannot wait, so they are dropped as soon as their room is used up.
     Events,
     /// Output of an attempt that has printed little.
-    Quiet,
-    Loud,
+    Light,
+    Heavy,
 }
 
 impl Lane {
     fn room(self) -> usize {
         match self {
             Self::Events => 32 * 1024 * 1024,
-            Self::Quiet => 4 * 1024 * 1024,
-            Self::Loud => 512 * 1024,
+            Self::Light => 4 * 1024 * 1024,
+            Self::Heavy => 512 * 1024,
         }
     }
 }
 
-pub struct Outlet {
-    target: Target,
+pub struct ConsoleQueue {
+    target: StdStream,
     report: Reporter,
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     has_work: Condvar,
     has_room: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     pending: Vec<u8>,
     /// What is being written, and how much of that has been.
     batch: Option<(Arc<Vec<u8>>, usize)>,
@@ -64,7 +65,7 @@ struct State {
     queued: [usize; 3],
     writing: [usize; 3],
     /// Set while there is something for the reader to take.
-    silence: Option<Silence>,
+    reader_wait: Option<ReaderWait>,
     dropped_lines: u64,
     hurried_at: Option<Instant>,
     is_held: bool,
@@ -74,18 +75,18 @@ struct State {
 }
 
 /// The time since the reader last took something.
-struct Silence {
+struct ReaderWait {
     began: Instant,
     noticed: Option<Instant>,
 }
 
-impl Silence {
+impl ReaderWait {
     fn from_now() -> Self {
         Self { began: Instant::now(), noticed: None }
     }
 }
 
-impl State {
+impl QueueState {
     fn backlog(&self, lane: Lane) -> usize {
         self.queued[lane as usize] + self.writing[lane as usize]
     }
@@ -95,9 +96,10 @@ impl State {
     }
 
     fn is_stalled(&mut self) -> bool {
-        self.silence.as_mut().is_some_and(|silence| {
-            silence.began.elapsed() >= STALL - WITNESSED
-                && silence.noticed.get_or_insert_with(Instant::now).elapsed() >= WITNESSED
+        self.reader_wait.as_mut().is_some_and(|reader_wait| {
+            reader_wait.began.elapsed() >= STALL_TIMEOUT - STALL_CONFIRMATION
+                && reader_wait.noticed.get_or_insert_with(Instant::now).elapsed()
+                    >= STALL_CONFIRMATION
         })
     }
 
@@ -114,8 +116,8 @@ fn count_lines(text: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', text).count() as u64
 }
 
-impl Outlet {
-    pub fn new(target: Target, report: Reporter) -> Arc<Self> {
+impl ConsoleQueue {
+    pub fn new(target: StdStream, report: Reporter) -> Arc<Self> {
         let (has_work, has_room) = (Condvar::new(), Condvar::new());
         Arc::new(Self { target, report, state: Mutex::default(), has_work, has_room })
     }
@@ -127,8 +129,9 @@ impl Outlet {
         if state.is_closed {
             return;
         }
-        let is_overdrawn = was_refused && state.backlog(lane) > lane.room() + OVERDRAFT;
-        if is_overdrawn || (state.is_full(lane) && (lane == Lane::Events || state.is_stalled())) {
+        let is_over_reserve = was_refused && state.backlog(lane) > lane.room() + RESERVE_BYTES;
+        if is_over_reserve || (state.is_full(lane) && (lane == Lane::Events || state.is_stalled()))
+        {
             let is_first = state.dropped_lines == 0;
             state.dropped_lines += count_lines(lines);
             drop(state);
@@ -140,18 +143,18 @@ impl Outlet {
         let before = state.pending.len();
         state.pending.extend_from_slice(lines);
         state.queued[lane as usize] += lines.len();
-        state.silence.get_or_insert_with(Silence::from_now);
+        state.reader_wait.get_or_insert_with(ReaderWait::from_now);
         self.ensure_thread(&mut state);
-        let wakes = before == 0 || (before < WORTH_WRITING && state.pending.len() >= WORTH_WRITING);
+        let wakes = before == 0 || (before < BATCH_BYTES && state.pending.len() >= BATCH_BYTES);
         drop(state);
         if wakes {
             self.has_work.notify_one();
         }
     }
 
-    pub fn wait_for_room(&self, lane: Lane, patience: Duration) -> bool {
-        let must_wait = |state: &mut State| state.is_full(lane) && !state.is_stalled();
-        let waited = self.has_room.wait_timeout_while(self.lock(), patience, must_wait);
+    pub fn wait_for_room(&self, lane: Lane, timeout: Duration) -> bool {
+        let must_wait = |state: &mut QueueState| state.is_full(lane) && !state.is_stalled();
+        let waited = self.has_room.wait_timeout_while(self.lock(), timeout, must_wait);
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
@@ -176,9 +179,9 @@ impl Outlet {
     pub fn flush(self: &Arc<Self>) {
         let began = Instant::now();
         let mut state = self.lock();
-        while state.silence.is_some() {
+        while state.reader_wait.is_some() {
             let is_overdue =
-                state.hurried_at.is_some_and(|at| at.max(began).elapsed() >= LAST_CHANCE);
+                state.hurried_at.is_some_and(|at| at.max(began).elapsed() >= FINAL_FLUSH_TIMEOUT);
             if is_overdue || state.is_stalled() {
                 state.dropped_lines += state.close();
                 return;
@@ -194,17 +197,17 @@ impl Outlet {
         (count > 0).then(|| EventKind::Dropped { what: self.target.lines(), count })
     }
 
-    /// If no thread can be had now, the lines stay queued and the next call tries again.
-    fn ensure_thread(self: &Arc<Self>, state: &mut State) {
+    /// If no thread can be started, the lines stay queued and the next call tries again.
+    fn ensure_thread(self: &Arc<Self>, state: &mut QueueState) {
         if !state.has_thread {
-            let outlet = Arc::clone(self);
+            let queue = Arc::clone(self);
             let thread = std::thread::Builder::new().name(self.target.name().into());
-            state.has_thread = thread.spawn(move || outlet.write_for_ever()).is_ok();
+            state.has_thread = thread.spawn(move || queue.write_loop()).is_ok();
         }
     }
 
-    fn write_for_ever(&self) {
-        let (mut writer, mut spare) = (Writer::new(self.target), Vec::new());
+    fn write_loop(&self) {
+        let (mut writer, mut spare) = (StreamWriter::new(self.target), Vec::new());
         loop {
             let batch = self.take_batch(spare);
             let written = writer.write_all(&batch, |bytes| self.note_progress(bytes));
@@ -213,7 +216,7 @@ impl Outlet {
             if written.is_err() {
                 state.close();
             } else if state.pending.is_empty() {
-                state.silence = None;
+                state.reader_wait = None;
             }
             let has_drops_to_report = state.dropped_lines > 0 && !state.is_flushing;
             drop(state);
@@ -232,7 +235,7 @@ impl Outlet {
         let state = &mut *self.lock();
         if let Some((_, written)) = &mut state.batch {
             *written += bytes;
-            state.silence = Some(Silence::from_now());
+            state.reader_wait = Some(ReaderWait::from_now());
         }
     }
 
@@ -244,12 +247,12 @@ impl Outlet {
             spare.shrink_to(KEPT_CAPACITY);
             state.pending.shrink_to(KEPT_CAPACITY);
         }
-        let is_little = |it: &mut State| it.pending.len() < WORTH_WRITING && !it.is_flushing;
-        let is_held = |it: &mut State| it.is_held && !it.is_flushing;
+        let is_little = |it: &mut QueueState| it.pending.len() < BATCH_BYTES && !it.is_flushing;
+        let is_held = |it: &mut QueueState| it.is_held && !it.is_flushing;
         let waited = self.has_work.wait_while(state, |state| state.pending.is_empty());
         let state = waited.unwrap_or_else(PoisonError::into_inner);
-        let lingered = self.has_work.wait_timeout_while(state, LINGER, is_little);
-        let state = lingered.unwrap_or_else(PoisonError::into_inner).0;
+        let batched = self.has_work.wait_timeout_while(state, BATCH_DELAY, is_little);
+        let state = batched.unwrap_or_else(PoisonError::into_inner).0;
         let released = self.has_work.wait_while(state, is_held);
         let mut state = released.unwrap_or_else(PoisonError::into_inner);
 
@@ -263,7 +266,7 @@ impl Outlet {
         (self.report)(EventKind::Degraded { part: self.target.name(), reason });
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, QueueState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

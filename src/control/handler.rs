@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::protocol::{Reply, Request};
-use super::{Refusal, Service};
+use super::protocol::{Refusal, Reply, Request};
+use super::service::Service;
 use crate::sys::descriptors::poll;
 
 /// How soon it is noticed that a client has stopped waiting for a run.
-const WAIT_STEP: Duration = Duration::from_secs(1);
+const HANGUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A client that has gone is nobody's concern, so failures to write are not reported.
-pub(super) fn answer(service: &dyn Service, request: Request, client: &UnixStream) {
-    let _ = match carry_out(service, request, client) {
+/// Write errors only mean that the client has disconnected, so they are ignored.
+pub(super) fn handle(service: &dyn Service, request: Request, client: &UnixStream) {
+    let _ = match execute(service, request, client) {
         Ok(Some(last)) => send(client, Ok(last)).and_then(|()| send(client, Ok(Reply::Done))),
         Ok(None) => send(client, Ok(Reply::Done)),
         Err(refusal) => send(client, Err(refusal)),
@@ -28,7 +28,7 @@ pub(super) fn refuse(client: &UnixStream, reason: &str) {
 }
 
 /// Returns the last reply, if there is one that has not been sent.
-fn carry_out(
+fn execute(
     service: &dyn Service,
     request: Request,
     client: &UnixStream,
@@ -51,7 +51,7 @@ fn carry_out(
             let run = service.trigger(&job)?;
             let _ = send(client, Ok(Reply::Triggered(run.clone())));
             loop {
-                match service.wait(&run, WAIT_STEP)? {
+                match service.wait(&run, HANGUP_CHECK_INTERVAL)? {
                     Some(end) => break Reply::Ended(end),
                     None if has_hung_up(client) => return Ok(None),
                     None => {}

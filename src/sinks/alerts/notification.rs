@@ -1,4 +1,4 @@
-//! What there is to tell about a job, whichever way it is sent.
+//! The content of a message about a job, shared by all channels.
 
 use std::borrow::Cow;
 
@@ -11,50 +11,50 @@ use crate::schedule::{Time, format_duration};
 /// Receivers limit the length of a message, and a job's name has no such limit.
 const LONGEST_NAME: usize = 120;
 
-pub struct Notice {
+pub struct Notification {
     pub time: Time,
     pub job: Job,
-    pub news: News,
-    /// `None` when the news is that no run succeeded.
+    pub topic: Topic,
+    /// `None` for an `overdue` alert, which is about no particular run.
     pub attempt: Option<Attempt>,
     pub end: Option<(Outcome, Ending)>,
 }
 
 #[derive(Clone, Copy)]
-pub enum News {
+pub enum Topic {
     /// A run's first attempt started.
-    Began,
+    RunStarted,
     /// A run is over, retries included.
-    Ended,
+    RunEnded,
     Alert {
         kind: AlertKind,
         failures: u32,
     },
 }
 
-impl Notice {
-    /// `None` for an event that is no news, or whose job has no alert settings.
+impl Notification {
+    /// `None` for an event that notifies nobody, or whose job has no alert settings.
     pub fn of(event: &Event) -> Option<Self> {
         let wanted = |job: &Job| job.settings().alerts.is_some();
-        let (job, news, attempt, end) = match &event.kind {
+        let (job, topic, attempt, end) = match &event.kind {
             EventKind::Started { attempt, .. } if attempt.number == 1 && wanted(&attempt.job) => {
-                (&attempt.job, News::Began, Some(attempt), None)
+                (&attempt.job, Topic::RunStarted, Some(attempt), None)
             }
             EventKind::Finished { attempt, outcome, ending, retry_in: None }
             | EventKind::RetryDropped { attempt, outcome, ending, .. }
                 if wanted(&attempt.job) =>
             {
-                (&attempt.job, News::Ended, Some(attempt), Some((*outcome, ending.clone())))
+                (&attempt.job, Topic::RunEnded, Some(attempt), Some((*outcome, ending.clone())))
             }
             EventKind::Alert { job, alert, failures, run } => (
                 job,
-                News::Alert { kind: *alert, failures: *failures },
+                Topic::Alert { kind: *alert, failures: *failures },
                 run.as_ref().map(|(attempt, ..)| attempt),
                 run.as_ref().map(|(_, outcome, ending)| (*outcome, ending.clone())),
             ),
             _ => return None,
         };
-        Some(Self { time: event.time, job: job.clone(), news, attempt: attempt.cloned(), end })
+        Some(Self { time: event.time, job: job.clone(), topic, attempt: attempt.cloned(), end })
     }
 
     pub fn settings(&self) -> Option<&Alerts> {
@@ -86,12 +86,14 @@ impl Notice {
         }
     }
 
-    /// What the job did, in words that follow its name.
-    pub fn predicate(&self) -> String {
-        let News::Alert { kind, failures } = self.news else { return self.verdict() };
+    /// What happened, worded to follow the job's name: "timed out".
+    pub fn summary(&self) -> String {
+        let Topic::Alert { kind, failures } = self.topic else { return self.outcome_text() };
         match (kind, failures) {
-            (AlertKind::Failure, ..=1) => self.verdict(),
-            (AlertKind::Failure, _) => format!("{}, {failures} failures in a row", self.verdict()),
+            (AlertKind::Failure, ..=1) => self.outcome_text(),
+            (AlertKind::Failure, _) => {
+                format!("{}, {failures} failures in a row", self.outcome_text())
+            }
             (AlertKind::Recovery, 0) => "succeeded again".to_owned(),
             (AlertKind::Recovery, 1) => "recovered after 1 failure".to_owned(),
             (AlertKind::Recovery, _) => format!("recovered after {failures} failures"),
@@ -102,7 +104,7 @@ impl Notice {
         }
     }
 
-    fn verdict(&self) -> String {
+    fn outcome_text(&self) -> String {
         let Some((outcome, ending)) = &self.end else { return "started".to_owned() };
         match (outcome, ending.exit_code) {
             (Outcome::Success, _) => "succeeded".to_owned(),
@@ -117,7 +119,7 @@ impl Notice {
     }
 
     /// A sentence that says which run this is about, and why it did not start if it did not.
-    pub fn particulars(&self) -> Option<String> {
+    pub fn details(&self) -> Option<String> {
         let (attempt, ending) = self.attempt.as_ref().zip(self.ending())?;
         let due = attempt.due.to_rfc3339_opts(SecondsFormat::Secs, true);
         let which = format!("Run {}, attempt {}, due {due}", attempt.run, attempt.number);
@@ -127,11 +129,11 @@ impl Notice {
         })
     }
 
-    /// What a hook is told, besides the variables that the run itself had.
+    /// A hook's environment variables, besides those that the run itself had.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let (alert, failures) = match self.news {
-            News::Alert { kind, failures } => (Some(kind), failures),
-            News::Began | News::Ended => (None, 0),
+        let (alert, failures) = match self.topic {
+            Topic::Alert { kind, failures } => (Some(kind), failures),
+            Topic::RunStarted | Topic::RunEnded => (None, 0),
         };
         let ending = self.ending();
         let variables = [
@@ -141,7 +143,7 @@ impl Notice {
             ("TASKPOOL_OUTCOME", self.outcome().map(|outcome| outcome.to_string())),
             ("TASKPOOL_EXIT_CODE", ending.and_then(|it| it.exit_code).map(|it| it.to_string())),
             ("TASKPOOL_DURATION_MS", ending.map(|it| it.duration.as_millis().to_string())),
-            ("TASKPOOL_SUMMARY", Some(format!("{} {}", self.job.name(), self.predicate()))),
+            ("TASKPOOL_SUMMARY", Some(format!("{} {}", self.job.name(), self.summary()))),
         ];
         variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }

@@ -8,24 +8,24 @@ use crate::event::EventKind;
 
 /// Where each channel last failed, and why. Only a success on that route shows that it works again.
 #[derive(Default)]
-pub struct Troubles(Mutex<BTreeMap<Channel, (Route, String)>>);
+pub struct ChannelHealth(Mutex<BTreeMap<Channel, (Route, String)>>);
 
-impl Troubles {
-    pub fn sentences(&self) -> Vec<String> {
+impl ChannelHealth {
+    pub fn messages(&self) -> Vec<String> {
         self.lock().iter().map(|(channel, (_, reason))| format!("{channel}: {reason}")).collect()
     }
 
     /// Returns the event that a delivery's result calls for.
-    pub(super) fn note(
+    pub(super) fn record(
         &self,
         delivery: &Delivery,
         result: Result<(), String>,
     ) -> Option<EventKind> {
-        let Delivery { channel, notice, route } = delivery;
+        let Delivery { channel, notification, route } = delivery;
         let mut failing = self.lock();
         match result {
             Err(cause) => {
-                let reason = format!("not delivered for `{}`: {cause}", notice.short_name());
+                let reason = format!("not delivered for `{}`: {cause}", notification.short_name());
                 failing.insert(*channel, (*route, reason.clone()));
                 Some(EventKind::Degraded { part: channel.into(), reason })
             }
@@ -37,7 +37,7 @@ impl Troubles {
     }
 
     /// A reload may have mended or removed the receiver, whose old route is then never used again.
-    pub(super) fn forget(&self) {
+    pub(super) fn clear(&self) {
         self.lock().clear();
     }
 

@@ -1,4 +1,4 @@
-//! Why a request gets no answer, as a status and as JSON.
+//! Errors, as an HTTP status and a JSON body.
 
 use axum::Json;
 use axum::extract::{FromRequestParts, Query};
@@ -10,8 +10,10 @@ use serde_json::json;
 
 use crate::control::Refusal;
 
+pub type ApiResult = Result<Response, ApiError>;
+
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum ApiError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("the token is missing or wrong; send it as `Authorization: Bearer TOKEN`")]
@@ -32,7 +34,7 @@ pub enum Problem {
     Internal,
 }
 
-impl Problem {
+impl ApiError {
     fn status(&self) -> StatusCode {
         match self {
             Self::Refused(refusal) => match refusal {
@@ -55,7 +57,7 @@ impl Problem {
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status(), Json(json!({ "error": self.to_string() }))).into_response()
     }
@@ -65,10 +67,10 @@ impl IntoResponse for Problem {
 pub struct Parameters<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
-    type Rejection = Problem;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let query = Query::try_from_uri(&parts.uri);
-        query.map(|Query(it)| Self(it)).map_err(|error| Problem::BadParameter(error.body_text()))
+        query.map(|Query(it)| Self(it)).map_err(|error| ApiError::BadParameter(error.body_text()))
     }
 }
