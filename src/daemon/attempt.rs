@@ -11,13 +11,13 @@ use super::workers::{AttemptContext, AttemptRunner};
 use crate::event::EventKind;
 use crate::job::{Attempt, Ending, Log, Stream};
 use crate::policy::Input;
-use crate::process::{Attach, LaunchRequest, Launcher, OutputSink, Program, Stragglers};
+use crate::process::{Attach, BackgroundOutput, LaunchRequest, Launcher, OutputSink, Program};
 use crate::schedule::Time;
 use crate::sinks::console::{Console, Printer};
 use crate::store::{Recorder, Store};
 
-/// How long a worker waits for a slow reader before it looks for orders again.
-const PATIENCE: Duration = Duration::from_millis(20);
+/// How long a worker waits for a slow reader before it looks for signal requests again.
+const READER_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// How much of the end of the output goes to alerts.
 const TAIL_BYTES: usize = 64 * 1024;
@@ -27,7 +27,7 @@ const WITHHELD_BYTES: usize = 1024 * 1024;
 
 pub struct JobRunner {
     launcher: Launcher,
-    stragglers: Stragglers,
+    background: BackgroundOutput,
     console: Arc<Console>,
     store: Option<Store>,
     cluster: Option<Cluster>,
@@ -37,7 +37,7 @@ impl JobRunner {
     pub fn new(console: Arc<Console>, store: Option<Store>, cluster: Option<Cluster>) -> Self {
         Self {
             launcher: Launcher::new(),
-            stragglers: Stragglers::default(),
+            background: BackgroundOutput::default(),
             console,
             store,
             cluster,
@@ -64,7 +64,7 @@ impl AttemptRunner for JobRunner {
 
         let mut output = RunOutput {
             context,
-            lasting: LastingOutput {
+            writers: OutputWriters {
                 attempt: attempt.clone(),
                 printer: Printer::new(Arc::clone(&self.console)),
                 recorder: self.store.as_ref().map(|store| store.recorder(attempt)),
@@ -75,15 +75,15 @@ impl AttemptRunner for JobRunner {
             held_up: Duration::ZERO,
         };
         let mut exit = running.supervise(&mut output);
-        let RunOutput { mut lasting, tail, withheld, .. } = output;
+        let RunOutput { mut writers, tail, withheld, .. } = output;
         exit.ending.tail = tail.map(Tail::into_text);
         let succeeded = exit.ending.exit_code.is_some_and(|code| settings.is_success(code));
         if let Some(withheld) = withheld.filter(|_| !succeeded || exit.was_stopped) {
-            lasting.print_withheld(withheld, || exit.was_stopped || context.control.has_orders());
+            writers.print_withheld(withheld, || exit.was_stopped || context.control.has_requests());
         }
         if exit.capture.is_open() {
             context.await_announcement();
-            if self.stragglers.adopt(exit.capture, Box::new(lasting)).is_err() {
+            if self.background.adopt(exit.capture, Box::new(writers)).is_err() {
                 context
                     .inbox
                     .report(EventKind::Dropped { what: "background output pipes", count: 1 });
@@ -94,29 +94,29 @@ impl AttemptRunner for JobRunner {
 }
 
 /// Where output goes for as long as any comes, also from the background after the run is over.
-struct LastingOutput {
+struct OutputWriters {
     attempt: Attempt,
     printer: Printer,
     recorder: Option<Recorder>,
     uploader: Option<Uploader>,
 }
 
-impl LastingOutput {
+impl OutputWriters {
     fn is_printed_live(&self) -> bool {
         self.attempt.job.settings().log == Log::All
     }
 
-    fn print_withheld(&mut self, withheld: Tail, is_hurried: impl Fn() -> bool) {
+    fn print_withheld(&mut self, withheld: Tail, is_stopping: impl Fn() -> bool) {
         for (time, stream, lines) in withheld.chunks {
-            while !self.printer.wait_for_room(stream, Duration::ZERO) && !is_hurried() {
-                self.printer.wait_for_room(stream, PATIENCE);
+            while !self.printer.wait_for_room(stream, Duration::ZERO) && !is_stopping() {
+                self.printer.wait_for_room(stream, READER_TIMEOUT);
             }
             self.printer.print(&self.attempt, time, stream, &lines);
         }
     }
 }
 
-impl OutputSink for LastingOutput {
+impl OutputSink for OutputWriters {
     fn write(&mut self, stream: Stream, lines: &[u8]) {
         self.recorder.iter_mut().for_each(|recorder| recorder.write(stream, lines));
         self.uploader.iter_mut().for_each(|uploader| uploader.write(stream, lines));
@@ -126,14 +126,14 @@ impl OutputSink for LastingOutput {
     }
 
     fn has_room(&mut self, stream: Stream) -> bool {
-        !self.is_printed_live() || self.printer.wait_for_room(stream, PATIENCE)
+        !self.is_printed_live() || self.printer.wait_for_room(stream, READER_TIMEOUT)
     }
 }
 
 /// Where output goes while the attempt lasts.
 struct RunOutput<'a> {
     context: &'a AttemptContext,
-    lasting: LastingOutput,
+    writers: OutputWriters,
     tail: Option<Tail>,
     withheld: Option<Tail>,
     /// Time spent waiting for the reader that the policy has not heard of yet.
@@ -143,16 +143,16 @@ struct RunOutput<'a> {
 impl OutputSink for RunOutput<'_> {
     fn write(&mut self, stream: Stream, lines: &[u8]) {
         self.context.await_announcement();
-        self.lasting.write(stream, lines);
+        self.writers.write(stream, lines);
         self.tail.iter_mut().chain(&mut self.withheld).for_each(|tail| tail.push(stream, lines));
     }
 
     fn has_room(&mut self, stream: Stream) -> bool {
         let began = Instant::now();
-        let has_room = self.lasting.has_room(stream);
+        let has_room = self.writers.has_room(stream);
         self.held_up += began.elapsed();
-        if self.held_up >= PATIENCE {
-            let (run, by) = (self.lasting.attempt.run, std::mem::take(&mut self.held_up));
+        if self.held_up >= READER_TIMEOUT {
+            let (run, by) = (self.writers.attempt.run, std::mem::take(&mut self.held_up));
             self.context.inbox.input(Input::HeldUp { run, by });
         }
         has_room

@@ -9,7 +9,8 @@ use taskpool::CancellationToken;
 
 use crate::job::Stream;
 use crate::process::{
-    Attach, LaunchRequest, Launcher, OutputSink, ProcessControl, Program, SignalRequest, Stragglers,
+    Attach, BackgroundOutput, LaunchRequest, Launcher, OutputSink, ProcessControl, Program,
+    SignalRequest,
 };
 use crate::schedule::format_duration;
 use crate::sinks::alerts::{HookProgram, HookRunner, Invocation};
@@ -18,14 +19,14 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Hooks {
     launcher: LazyLock<Launcher>,
-    stragglers: Stragglers,
+    background: BackgroundOutput,
     timeout: Duration,
 }
 
 impl Default for Hooks {
     fn default() -> Self {
         let launcher = LazyLock::new(Launcher::new as fn() -> Launcher);
-        Self { launcher, stragglers: Stragglers::default(), timeout: TIMEOUT }
+        Self { launcher, background: BackgroundOutput::default(), timeout: TIMEOUT }
     }
 }
 
@@ -35,7 +36,7 @@ impl Hooks {
         let exit = running.supervise(&mut Discard);
         if exit.capture.is_open() {
             // `sendmail` often leaves the sending to a child. If this fails, its pipes just close.
-            let _ = self.stragglers.adopt(exit.capture, Box::new(Discard));
+            let _ = self.background.adopt(exit.capture, Box::new(Discard));
         }
         match exit.ending.exit_code {
             _ if exit.was_stopped => {
@@ -64,7 +65,7 @@ impl HookRunner for Hooks {
         let control = Arc::new(ProcessControl::default());
         let kill = || {
             let control = Arc::clone(&control);
-            move || control.order(SignalRequest::Kill)
+            move || control.send(SignalRequest::Kill)
         };
         let _on_cancel = token.on_cancel(kill());
         let (_running, ended) = mpsc::channel::<()>();

@@ -145,12 +145,12 @@ impl Workers {
 
     pub fn order(&self, run: RunId, order: SignalRequest) {
         if let Some(context) = self.contexts.get(&run) {
-            context.control.order(order);
+            context.control.send(order);
         }
     }
 
     pub fn order_all(&self, order: SignalRequest) {
-        self.contexts.values().for_each(|context| context.control.order(order));
+        self.contexts.values().for_each(|context| context.control.send(order));
     }
 }
 

@@ -21,8 +21,8 @@ pub trait OutputSink {
     /// Whole lines. The last lacks its newline if it was cut, or the process wrote none.
     fn write(&mut self, stream: Stream, lines: &[u8]);
 
-    /// Whether more may be written. It may wait a moment for room, but not so long that orders
-    /// go unheard.
+    /// Whether more may be written. It may wait a moment for room, but not so long that a stop
+    /// is delayed.
     fn has_room(&mut self, _stream: Stream) -> bool {
         true
     }

@@ -1,9 +1,9 @@
-//! Orders for a process that another thread is supervising.
+//! Signal requests for a process that another thread is supervising.
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::sys::descriptors::Doorbell;
+use crate::sys::descriptors::Wakeup;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SignalRequest {
@@ -16,48 +16,48 @@ pub enum SignalRequest {
     Kill,
 }
 
-/// Carries orders to a process, which need not have started yet. Giving one never blocks.
+/// Carries requests to a process, which need not have started yet. Sending one never blocks.
 #[derive(Debug, Default)]
-pub struct ProcessControl(Mutex<State>);
+pub struct ProcessControl(Mutex<Pending>);
 
 #[derive(Debug, Default)]
-struct State {
-    orders: Vec<SignalRequest>,
-    doorbell: Option<Arc<Doorbell>>,
+struct Pending {
+    requests: Vec<SignalRequest>,
+    wakeup: Option<Arc<Wakeup>>,
 }
 
 impl ProcessControl {
-    pub fn order(&self, order: SignalRequest) {
-        let mut state = self.lock();
-        if !state.orders.contains(&order) {
-            state.orders.push(order);
+    pub fn send(&self, request: SignalRequest) {
+        let mut pending = self.lock();
+        if !pending.requests.contains(&request) {
+            pending.requests.push(request);
         }
-        if let Some(doorbell) = &state.doorbell {
-            doorbell.ring();
+        if let Some(wakeup) = &pending.wakeup {
+            wakeup.wake();
         }
     }
 
-    /// Whether an order has come that nobody has carried out.
-    pub fn has_orders(&self) -> bool {
-        !self.lock().orders.is_empty()
+    /// Whether a request is still to be carried out.
+    pub fn has_requests(&self) -> bool {
+        !self.lock().requests.is_empty()
     }
 
-    /// Gives the supervisor something to wait on. It must look for orders before it waits.
-    pub(super) fn attach(&self) -> io::Result<Arc<Doorbell>> {
-        let doorbell = Arc::new(Doorbell::new()?);
-        self.lock().doorbell = Some(Arc::clone(&doorbell));
-        Ok(doorbell)
+    /// Gives the supervisor something to wait on. It must look for requests before it waits.
+    pub(super) fn attach(&self) -> io::Result<Arc<Wakeup>> {
+        let wakeup = Arc::new(Wakeup::new()?);
+        self.lock().wakeup = Some(Arc::clone(&wakeup));
+        Ok(wakeup)
     }
 
-    pub(super) fn take_orders(&self) -> Vec<SignalRequest> {
-        let mut state = self.lock();
-        if let Some(doorbell) = state.doorbell.as_ref().filter(|_| !state.orders.is_empty()) {
-            doorbell.silence();
+    pub(super) fn take_requests(&self) -> Vec<SignalRequest> {
+        let mut pending = self.lock();
+        if let Some(wakeup) = pending.wakeup.as_ref().filter(|_| !pending.requests.is_empty()) {
+            wakeup.reset();
         }
-        std::mem::take(&mut state.orders)
+        std::mem::take(&mut pending.requests)
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, Pending> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

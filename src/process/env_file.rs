@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 
 /// No message quotes the line, which may hold a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Mistake {
+pub enum SyntaxError {
     #[error("it is not NAME=value")]
     NoAssignment,
     #[error("a quote is never closed")]
@@ -42,7 +42,7 @@ impl<'a> EnvFile<'a> {
     pub fn next_assignment<'v>(
         &mut self,
         variable: impl Fn(&str) -> Option<&'v OsStr>,
-    ) -> Result<Option<(&'a str, OsString)>, Mistake> {
+    ) -> Result<Option<(&'a str, OsString)>, SyntaxError> {
         self.rest = self.rest.trim_start();
         while self.rest.starts_with('#') {
             self.rest = split_line(self.rest).1.trim_start();
@@ -50,17 +50,17 @@ impl<'a> EnvFile<'a> {
         if self.rest.is_empty() {
             return Ok(None);
         }
-        let (left, right) = self.rest.split_once('=').ok_or(Mistake::NoAssignment)?;
+        let (left, right) = self.rest.split_once('=').ok_or(SyntaxError::NoAssignment)?;
         let name = match left.split_whitespace().collect::<Vec<_>>()[..] {
             [name] | ["export", name] if is_name(name) && !left.contains('\n') => name,
-            _ => return Err(Mistake::NoAssignment),
+            _ => return Err(SyntaxError::NoAssignment),
         };
         let start = right.trim_start_matches([' ', '\t']);
         let (value, after) = if let Some(quoted) = start.strip_prefix('\'') {
-            let (value, after) = quoted.split_once('\'').ok_or(Mistake::OpenQuote)?;
+            let (value, after) = quoted.split_once('\'').ok_or(SyntaxError::OpenQuote)?;
             (value.into(), after)
         } else if let Some(quoted) = start.strip_prefix('"') {
-            let end = closing_quote(quoted).ok_or(Mistake::OpenQuote)?;
+            let end = closing_quote(quoted).ok_or(SyntaxError::OpenQuote)?;
             (expand(&quoted[..end], &['$', '"', '\\', 'n'], variable)?, &quoted[end + 1..])
         } else {
             let line = split_line(right).0;
@@ -70,7 +70,7 @@ impl<'a> EnvFile<'a> {
         };
         let (trailer, rest) = split_line(after);
         if trailer.trim_start().starts_with(|first| first != '#') {
-            return Err(Mistake::AfterQuote);
+            return Err(SyntaxError::AfterQuote);
         }
         self.rest = rest;
         Ok(Some((name, value)))
@@ -103,20 +103,20 @@ fn expand<'v>(
     mut text: &str,
     escapable: &[char],
     variable: impl Fn(&str) -> Option<&'v OsStr>,
-) -> Result<OsString, Mistake> {
+) -> Result<OsString, SyntaxError> {
     let mut value = OsString::new();
     while let Some(at) = text.find(['$', '\\']) {
         value.push(&text[..at]);
         let (mark, rest) = text[at..].split_at(1);
-        let lookup = |name| variable(name).ok_or(Mistake::UnsetVariable);
+        let lookup = |name| variable(name).ok_or(SyntaxError::UnsetVariable);
         let (meaning, length) = match (mark, rest.chars().next()) {
             ("\\", Some('n')) if escapable.contains(&'n') => (OsStr::from_bytes(b"\n"), 1),
             ("\\", Some(c)) if escapable.contains(&c) => (OsStr::new(&rest[..1]), 1),
             ("$", Some('{')) => {
-                let end = rest.find('}').ok_or(Mistake::UnsetVariable)?;
+                let end = rest.find('}').ok_or(SyntaxError::UnsetVariable)?;
                 (lookup(&rest[1..end])?, end + 1)
             }
-            ("$", Some('(')) => return Err(Mistake::UnsetVariable),
+            ("$", Some('(')) => return Err(SyntaxError::UnsetVariable),
             ("$", Some(c)) if c.is_ascii_alphabetic() || c == '_' => {
                 let end = rest.find(|c| !is_in_shell_name(c)).unwrap_or(rest.len());
                 (lookup(&rest[..end])?, end)
@@ -134,11 +134,11 @@ fn expand<'v>(
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<Vec<String>, (usize, Mistake)> {
+    fn read(text: &str) -> Result<Vec<String>, (usize, SyntaxError)> {
         let (mut file, mut assignments) = (EnvFile::new(text), Vec::new());
         let variable = |name: &str| (name == "DB_HOST").then_some(OsStr::new("db"));
         while let Some((name, value)) =
-            file.next_assignment(variable).map_err(|mistake| (file.line(), mistake))?
+            file.next_assignment(variable).map_err(|error| (file.line(), error))?
         {
             assignments.push(format!("{name}={}", value.display()));
         }
@@ -172,19 +172,19 @@ mod tests {
 
     #[test]
     fn a_mistake_names_its_line() {
-        for (line, mistake) in [
-            ("A", Mistake::NoAssignment),
-            ("export", Mistake::NoAssignment),
-            ("=1", Mistake::NoAssignment),
-            ("A: b=c", Mistake::NoAssignment),
-            ("A='b", Mistake::OpenQuote),
-            (r#"A="b\""#, Mistake::OpenQuote),
-            ("A='b' c", Mistake::AfterQuote),
-            ("A=pa$word", Mistake::UnsetVariable),
-            ("A=$(date)", Mistake::UnsetVariable),
-            ("A=${B:-c}", Mistake::UnsetVariable),
+        for (line, error) in [
+            ("A", SyntaxError::NoAssignment),
+            ("export", SyntaxError::NoAssignment),
+            ("=1", SyntaxError::NoAssignment),
+            ("A: b=c", SyntaxError::NoAssignment),
+            ("A='b", SyntaxError::OpenQuote),
+            (r#"A="b\""#, SyntaxError::OpenQuote),
+            ("A='b' c", SyntaxError::AfterQuote),
+            ("A=pa$word", SyntaxError::UnsetVariable),
+            ("A=$(date)", SyntaxError::UnsetVariable),
+            ("A=${B:-c}", SyntaxError::UnsetVariable),
         ] {
-            assert_eq!(read(&format!("OK=1\n\n{line}\nOK=2")), Err((3, mistake)), "{line}");
+            assert_eq!(read(&format!("OK=1\n\n{line}\nOK=2")), Err((3, error)), "{line}");
         }
     }
 }

@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
+use super::LaunchError;
 use super::env_file::EnvFile;
-use super::launch::LaunchError;
 use super::shell;
 use crate::sys::program::DEFAULT_PATH;
 use crate::sys::user::User;
@@ -17,8 +17,8 @@ use crate::sys::user::User;
 /// More than this cannot be passed to a program anyway.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// What a service manager tells us alone.
-const ADDRESSED_TO_US: &[&[u8]] = &[
+/// Set by a service manager for the daemon, and not for its jobs.
+const SERVICE_VARIABLES: &[&[u8]] = &[
     b"NOTIFY_SOCKET",
     b"WATCHDOG_PID",
     b"WATCHDOG_USEC",
@@ -41,7 +41,7 @@ impl Variables {
         let mut variables = Self::default();
         for (name, value) in std::env::vars_os() {
             let name = name.as_bytes();
-            if !name.starts_with(b"TASKPOOL_") && !ADDRESSED_TO_US.contains(&name) {
+            if !name.starts_with(b"TASKPOOL_") && !SERVICE_VARIABLES.contains(&name) {
                 // What came from an environment has no NUL.
                 let _ = variables.set(name, value);
             }
@@ -99,10 +99,8 @@ impl<'a> Environment<'a> {
     pub fn add_env_file(&mut self, path: &Path) -> Result<(), LaunchError> {
         let text = read_text("env_file", path)?;
         let mut file = EnvFile::new(&text);
-        while let Some((name, value)) =
-            (file.next_assignment(|name| self.get(name))).map_err(|mistake| {
-                LaunchError::EnvFile { path: path.into(), line: file.line(), mistake }
-            })?
+        while let Some((name, value)) = (file.next_assignment(|name| self.get(name)))
+            .map_err(|error| LaunchError::EnvFile { path: path.into(), line: file.line(), error })?
         {
             self.own.set(name, value)?;
         }

@@ -1,6 +1,5 @@
 //! From a job's command and settings to a started process.
 
-use std::ffi::{NulError, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,13 +12,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Uid, geteuid};
 
-use super::env_file::Mistake;
 use super::environment::{Environment, Variables};
 use super::mask::Mask;
-use super::plan::Plan;
-use super::prepare::Changes;
-use super::{Capture, ProcessControl, Running};
-use crate::job::{Attempt, Command, Dir, Ending, Launch};
+use super::prepare::{ProcessSetup, find_user};
+use super::spawner::Spawner;
+use super::{Capture, LaunchError, ProcessControl, Program, Running};
+use crate::job::{Attempt, Dir, Launch};
 use crate::sys;
 use crate::sys::user::User;
 
@@ -30,13 +28,6 @@ pub struct LaunchRequest<'a> {
     /// Set last, over everything else.
     pub variables: &'a [(&'static str, String)],
     pub attach: Attach<'a>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Program<'a> {
-    Command(Command<'a>),
-    /// Words from a command line, which need not be UTF-8.
-    Words(&'a [OsString]),
 }
 
 /// What the process's standard streams are connected to.
@@ -65,50 +56,6 @@ impl LaunchRequest<'_> {
     }
 }
 
-/// Why nothing was started. No message quotes the command or a variable's value.
-#[derive(Debug, thiserror::Error)]
-pub enum LaunchError {
-    #[error("cannot run the program: {0}")]
-    Program(io::Error),
-    #[error("cannot enter {}: {source}", path.display())]
-    Dir { path: PathBuf, source: io::Error },
-    #[error("cannot read the {what} {}: {source}", path.display())]
-    File { what: &'static str, path: PathBuf, source: io::Error },
-    #[error("cannot read line {line} of the env_file {}: {mistake}", path.display())]
-    EnvFile { path: PathBuf, line: usize, mistake: Mistake },
-    #[error("there is no user `{0}`")]
-    UnknownUser(String),
-    #[error("cannot apply `{what}`: {source}")]
-    Refused { what: &'static str, source: io::Error },
-    #[error("`user`, `nice` and `memory_limit` need /proc, which is not mounted")]
-    NoProc,
-    #[error("an argument or variable holds a NUL byte")]
-    Nul,
-    #[error("cannot start a process: {0}")]
-    System(#[from] io::Error),
-}
-
-impl From<NulError> for LaunchError {
-    fn from(_: NulError) -> Self {
-        Self::Nul
-    }
-}
-
-impl LaunchError {
-    /// As a shell has it: 127 for a program that is not found, else 126.
-    pub fn exit_code(&self) -> u8 {
-        match self {
-            Self::Program(error) if error.kind() == io::ErrorKind::NotFound => 127,
-            _ => 126,
-        }
-    }
-
-    pub fn into_ending(self) -> Ending {
-        let exit_code = Some(self.exit_code().into());
-        Ending { exit_code, error: Some(self.to_string()), ..Ending::default() }
-    }
-}
-
 /// Starts processes. It holds what they all share, so that little is built once one is due.
 pub struct Launcher {
     inherited: Variables,
@@ -133,33 +80,33 @@ impl Launcher {
             environment.own.set("PWD", dir)?;
         }
         let other_user = user.filter(|user| user.uid != geteuid().as_raw());
-        let changes = Changes {
+        let setup = ProcessSetup {
             user: other_user.as_ref().and(settings.user.clone()),
             nice: settings.nice,
             memory_limit: settings.memory_limit,
         };
-        let _allowance = sys::descriptors::Allowance::take();
-        let doorbell = control.attach()?;
-        let mut plan =
-            Plan { environment, dir: dir.as_deref(), changes, stdio: None, new_session: true };
+        let _permit = sys::descriptors::SpawnPermit::acquire();
+        let wakeup = control.attach()?;
+        let mut spawner =
+            Spawner { environment, dir: dir.as_deref(), setup, stdio: None, new_session: true };
         let began = Instant::now();
 
         let stdin = match request.attach {
             Attach::Captured { stdin } => stdin,
             Attach::Inherited { on_terminal } => {
-                plan.new_session = !on_terminal;
-                let pid = plan.start(request.program, settings)?;
-                return Ok(Running::child(pid, began, control, doorbell, Capture::none()));
+                spawner.new_session = !on_terminal;
+                let pid = spawner.start(request.program, settings)?;
+                return Ok(Running::child(pid, began, control, wakeup, Capture::none()));
             }
         };
         let text_input = (!stdin.is_empty()).then(|| input_file(stdin)).transpose()?;
         let input = text_input.as_ref().map_or_else(|| self.empty_input(), |it| Ok(it.as_fd()))?;
         let (stdout, stdout_writer) = output_pipe(other_user.as_ref())?;
         let (stderr, stderr_writer) = output_pipe(other_user.as_ref())?;
-        plan.stdio = Some([input, stdout_writer.as_fd(), stderr_writer.as_fd()]);
-        let pid = plan.start(request.program, settings)?;
+        spawner.stdio = Some([input, stdout_writer.as_fd(), stderr_writer.as_fd()]);
+        let pid = spawner.start(request.program, settings)?;
         drop((stdout_writer, stderr_writer));
-        Ok(Running::child(pid, began, control, doorbell, Capture::new(stdout, stderr, mask)))
+        Ok(Running::child(pid, began, control, wakeup, Capture::new(stdout, stderr, mask)))
     }
 
     fn environment(
@@ -199,10 +146,6 @@ impl Launcher {
     }
 }
 
-pub(super) fn find_user(name: &str) -> Result<User, LaunchError> {
-    sys::user::lookup(name)?.ok_or_else(|| LaunchError::UnknownUser(name.to_owned()))
-}
-
 fn starting_dir(dir: &Dir, environment: &Environment) -> Option<PathBuf> {
     match dir {
         Dir::Inherited => None,
@@ -229,5 +172,5 @@ fn output_pipe(owner: Option<&User>) -> io::Result<(OwnedFd, OwnedFd)> {
         // So that `> /dev/stderr` works for that user. If we may not, changing user fails too.
         let _ = rustix::fs::fchown(&writer, Some(Uid::from_raw(owner.uid)), None);
     }
-    Ok((sys::descriptors::move_aside(reader), writer))
+    Ok((sys::descriptors::move_above_limit(reader), writer))
 }

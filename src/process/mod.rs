@@ -1,22 +1,25 @@
 //! Running one command: start it, read its output, stop its whole tree when told, reap it.
 //!
-//! Nothing here decides or keeps time limits; orders come through a [`ProcessControl`].
+//! Nothing here decides or keeps time limits; signal requests come through a [`ProcessControl`].
 
+mod background;
 mod capture;
 mod control;
 mod env_file;
 mod environment;
+mod error;
 mod launch;
 mod mask;
-mod plan;
 pub mod prepare;
 mod shell;
-mod stragglers;
+mod spawner;
 mod supervise;
 mod tree;
 
+pub use background::BackgroundOutput;
 pub use capture::{Capture, OutputSink};
 pub use control::{ProcessControl, SignalRequest};
-pub use launch::{Attach, LaunchError, LaunchRequest, Launcher, Program};
-pub use stragglers::Stragglers;
+pub use error::LaunchError;
+pub use launch::{Attach, LaunchRequest, Launcher};
+pub use spawner::Program;
 pub use supervise::Running;

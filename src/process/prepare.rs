@@ -11,8 +11,8 @@ use std::process::{Command, ExitCode};
 
 use rustix::process::{Resource, Rlimit, setpriority_process, setrlimit};
 
-use super::launch::LaunchError;
-use crate::sys;
+use super::LaunchError;
+use crate::sys::{self, user::User};
 
 /// The `argv[0]` that selects this step.
 pub const NAME: &str = "taskpool-prepare";
@@ -21,32 +21,32 @@ pub(super) const OWN_PROGRAM: &CStr = c"/proc/self/exe";
 
 /// Put before each of the job's variables, so that one like `LD_PRELOAD` cannot act on this step,
 /// which may still be root.
-const DISGUISE: &[u8] = b"JOB_";
+const VARIABLE_PREFIX: &[u8] = b"JOB_";
 
 #[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(super) struct Changes {
+pub(super) struct ProcessSetup {
     pub user: Option<String>,
     pub nice: Option<i8>,
     pub memory_limit: Option<u64>,
 }
 
-impl Changes {
+impl ProcessSetup {
     /// The words that go before the job's own.
     pub fn arguments(&self, dir: Option<&Path>) -> Result<[CString; 3], LaunchError> {
-        let changes = serde_json::to_vec(self).map_err(io::Error::from)?;
+        let setup = serde_json::to_vec(self).map_err(io::Error::from)?;
         let dir = dir.unwrap_or(Path::new(".")).as_os_str().as_bytes();
-        Ok([CString::new(NAME)?, CString::new(changes)?, CString::new(dir)?])
+        Ok([CString::new(NAME)?, CString::new(setup)?, CString::new(dir)?])
     }
 
     fn apply(&self) -> Result<(), LaunchError> {
         let refused = |what| move |source| LaunchError::Refused { what, source };
-        // Before the user changes: only root may lower niceness.
+        // Before the user setup: only root may lower niceness.
         if let Some(nice) = self.nice {
             setpriority_process(None, nice.into())
                 .map_err(io::Error::from)
                 .map_err(refused("nice"))?;
         }
-        let user = self.user.as_deref().map(super::launch::find_user).transpose()?;
+        let user = self.user.as_deref().map(find_user).transpose()?;
         if let Some(user) = user {
             sys::user::become_user(&user).map_err(refused("user"))?;
         }
@@ -54,8 +54,15 @@ impl Changes {
     }
 }
 
-pub(super) fn disguise(environment: &[&CStr]) -> Result<Vec<CString>, NulError> {
-    environment.iter().map(|entry| CString::new([DISGUISE, entry.to_bytes()].concat())).collect()
+pub(super) fn find_user(name: &str) -> Result<User, LaunchError> {
+    sys::user::lookup(name)?.ok_or_else(|| LaunchError::UnknownUser(name.to_owned()))
+}
+
+pub(super) fn add_prefix(environment: &[&CStr]) -> Result<Vec<CString>, NulError> {
+    environment
+        .iter()
+        .map(|entry| CString::new([VARIABLE_PREFIX, entry.to_bytes()].concat()))
+        .collect()
 }
 
 /// Becomes the job that `arguments` describe, or says why not.
@@ -66,23 +73,23 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
 }
 
 fn become_job(arguments: &[OsString]) -> Result<std::convert::Infallible, LaunchError> {
-    let [changes, dir, program, arguments @ ..] = arguments else {
+    let [setup, dir, program, arguments @ ..] = arguments else {
         return Err(io::Error::from(io::ErrorKind::InvalidInput).into());
     };
-    let changes: Changes = serde_json::from_slice(changes.as_bytes()).map_err(io::Error::from)?;
-    changes.apply()?;
-    // Entered as the job's user, so that root opens no door for it.
+    let setup: ProcessSetup = serde_json::from_slice(setup.as_bytes()).map_err(io::Error::from)?;
+    setup.apply()?;
+    // Entered as the job's user, so that root's permissions do not apply.
     std::env::set_current_dir(dir)
         .map_err(|source| LaunchError::Dir { path: dir.into(), source })?;
 
     let mut command = Command::new(program);
     command.args(arguments).env_clear();
     for (name, value) in std::env::vars_os() {
-        if let Some(name) = name.as_bytes().strip_prefix(DISGUISE) {
+        if let Some(name) = name.as_bytes().strip_prefix(VARIABLE_PREFIX) {
             command.env(OsStr::from_bytes(name), value);
         }
     }
-    if let Some(bytes) = changes.memory_limit {
+    if let Some(bytes) = setup.memory_limit {
         // Not the address space, of which runtimes such as Go's and Java's reserve far more than
         // they use.
         setrlimit(Resource::Data, Rlimit { current: Some(bytes), maximum: Some(bytes) })

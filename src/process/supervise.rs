@@ -14,26 +14,26 @@ use rustix::process::{
 use super::tree::{self, Leader, Tree};
 use super::{Capture, OutputSink, ProcessControl, SignalRequest};
 use crate::job::{Ending, Stream};
-use crate::sys::descriptors::{self, Doorbell};
+use crate::sys::descriptors::{self, Wakeup};
 use crate::sys::spawn;
 
 /// How often to look at processes that cannot be waited on: the rest of a stopped tree, or a
 /// leader on a kernel without `pidfd_open`.
-const RECHECK: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A process that not even `KILL` ends (stuck on a dead disk, or now another user's) must not
 /// hold its job for ever.
-const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A started process.
 pub struct Running<'a> {
     leader: Leader,
     /// Readable once the leader has exited.
-    exit_notice: Option<OwnedFd>,
+    pidfd: Option<OwnedFd>,
     leader_has_exited: bool,
     began: Instant,
     control: &'a ProcessControl,
-    doorbell: Arc<Doorbell>,
+    wakeup: Arc<Wakeup>,
     capture: Capture,
     tree: Tree,
     stop: Option<Stop>,
@@ -47,7 +47,7 @@ struct Stop {
 
 pub struct Exit {
     pub ending: Ending,
-    /// An order to stop reached it; it did not just happen to end at that moment.
+    /// A request to stop reached it; it did not just happen to end at that moment.
     pub was_stopped: bool,
     /// Still open if the run left something in the background.
     pub capture: Capture,
@@ -65,10 +65,10 @@ impl<'a> Running<'a> {
         pid: Pid,
         began: Instant,
         control: &'a ProcessControl,
-        doorbell: Arc<Doorbell>,
+        wakeup: Arc<Wakeup>,
         capture: Capture,
     ) -> Self {
-        Self::new(Leader::Child(pid), began, control, doorbell, capture)
+        Self::new(Leader::Child(pid), began, control, wakeup, capture)
     }
 
     /// Takes charge of a process that an earlier daemon started, if it is still that process.
@@ -89,17 +89,17 @@ impl<'a> Running<'a> {
         leader: Leader,
         began: Instant,
         control: &'a ProcessControl,
-        doorbell: Arc<Doorbell>,
+        wakeup: Arc<Wakeup>,
         capture: Capture,
     ) -> Self {
-        let exit_notice = pidfd_open(leader.pid(), PidfdFlags::empty());
+        let pidfd = pidfd_open(leader.pid(), PidfdFlags::empty());
         Self {
             leader,
-            exit_notice: exit_notice.ok().map(descriptors::move_aside),
+            pidfd: pidfd.ok().map(descriptors::move_above_limit),
             leader_has_exited: false,
             began,
             control,
-            doorbell,
+            wakeup,
             capture,
             tree: Tree::new(leader),
             stop: None,
@@ -110,30 +110,30 @@ impl<'a> Running<'a> {
         self.leader.pid().as_raw_pid()
     }
 
-    /// Passes on output and obeys orders until the leader exits or, after a stop, the whole tree.
+    /// Passes on output and requested signals until the leader exits or, after a stop, the whole tree.
     pub fn supervise(mut self, sink: &mut dyn OutputSink) -> Exit {
-        let mut is_held_up = false;
+        let mut is_sink_full = false;
         while !self.is_over() {
-            self.obey();
-            let has_blind_spot = self.leader_has_exited || self.exit_notice.is_none();
-            let timeout = match (is_held_up, has_blind_spot) {
+            self.send_requested_signals();
+            let must_poll = self.leader_has_exited || self.pidfd.is_none();
+            let timeout = match (is_sink_full, must_poll) {
                 (true, _) => Some(Duration::ZERO),
-                (false, true) => Some(RECHECK),
+                (false, true) => Some(POLL_INTERVAL),
                 (false, false) => None,
             };
             let ready = self.wait(timeout);
-            is_held_up = false;
+            is_sink_full = false;
             for (stream, is_at_end) in ready.streams {
                 if is_at_end {
                     self.capture.close(stream, sink);
                 } else if sink.has_room(stream) {
                     self.capture.read(stream, sink);
                 } else {
-                    is_held_up = true;
+                    is_sink_full = true;
                 }
             }
             self.leader_has_exited |=
-                ready.leader_exited || (self.exit_notice.is_none() && self.probe_leader());
+                ready.leader_exited || (self.pidfd.is_none() && self.leader_is_dead());
         }
         let duration = self.began.elapsed();
         self.read_what_is_left(sink);
@@ -142,15 +142,15 @@ impl<'a> Running<'a> {
     }
 
     fn wait(&self, timeout: Option<Duration>) -> Ready {
-        let notice = self.exit_notice.as_ref().filter(|_| !self.leader_has_exited);
+        let pidfd = self.pidfd.as_ref().filter(|_| !self.leader_has_exited);
         let mut watched: Vec<PollFd> = Vec::with_capacity(4);
         watched.extend(
             self.capture
                 .readers()
                 .map(|(_, reader)| PollFd::from_borrowed_fd(reader, PollFlags::IN)),
         );
-        watched.push(PollFd::new(&self.doorbell, PollFlags::IN));
-        watched.extend(notice.map(|notice| PollFd::new(notice, PollFlags::IN)));
+        watched.push(PollFd::new(&self.wakeup, PollFlags::IN));
+        watched.extend(pidfd.map(|pidfd| PollFd::new(pidfd, PollFlags::IN)));
         descriptors::poll(&mut watched, timeout);
 
         let streams = self.capture.readers().zip(&watched);
@@ -159,14 +159,14 @@ impl<'a> Running<'a> {
                 .filter(|(_, polled)| !polled.revents().is_empty())
                 .map(|((stream, _), polled)| (stream, !polled.revents().contains(PollFlags::IN)))
                 .collect(),
-            leader_exited: notice.and(watched.last()).is_some_and(|it| !it.revents().is_empty()),
+            leader_exited: pidfd.and(watched.last()).is_some_and(|it| !it.revents().is_empty()),
         }
     }
 
-    fn obey(&mut self) {
+    fn send_requested_signals(&mut self) {
         let named = |number| Signal::from_named_raw(number).unwrap_or(Signal::TERM);
-        for order in self.control.take_orders() {
-            match order {
+        for request in self.control.take_requests() {
+            match request {
                 SignalRequest::SignalLeader(number) => {
                     if let Leader::Child(pid) = self.leader {
                         // It may have exited already, which the next wait will show.
@@ -181,7 +181,7 @@ impl<'a> Running<'a> {
     }
 
     fn stop_with(&mut self, signal: Signal) {
-        let ended_by_itself = self.stop.is_none() && self.probe_leader();
+        let ended_by_itself = self.stop.is_none() && self.leader_is_dead();
         if !ended_by_itself {
             self.stop = Some(Stop { signal, since: Instant::now() });
             self.tree.signal(signal);
@@ -189,7 +189,7 @@ impl<'a> Running<'a> {
     }
 
     /// Whether the leader has exited. It stays unreaped, so its id and session stay ours.
-    fn probe_leader(&self) -> bool {
+    fn leader_is_dead(&self) -> bool {
         match self.leader {
             Leader::Child(pid) => {
                 let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -205,13 +205,13 @@ impl<'a> Running<'a> {
         let Some(stop) = self.stop.filter(|_| self.leader_has_exited) else {
             return self.leader_has_exited;
         };
-        if stop.signal == Signal::KILL && stop.since.elapsed() > PATIENCE_AFTER_KILL {
+        if stop.signal == Signal::KILL && stop.since.elapsed() > KILL_TIMEOUT {
             return true;
         }
         if !self.tree.has_known_members() {
-            // Whatever a second look finds was started in the meantime, and has not been told.
+            // Whatever a second look finds was started in the meantime, and has had no signal.
             self.tree.signal(stop.signal);
-            if self.tree.is_blind() {
+            if self.tree.is_unobservable() {
                 // What cannot be seen cannot be waited for, and must not be left behind.
                 self.tree.signal(Signal::KILL);
             }
@@ -224,11 +224,11 @@ impl<'a> Running<'a> {
         let unread = |(stream, reader)| (stream, rustix::io::ioctl_fionread(reader).unwrap_or(0));
         let backlog: Vec<(Stream, u64)> = self.capture.readers().map(unread).collect();
         // A stop does not wait for a slow reader; one pipe's worth may exceed the sink's room.
-        let mut is_hurried = self.stop.is_some();
+        let mut skips_waiting = self.stop.is_some();
         for (stream, mut bytes) in backlog {
             while bytes > 0 {
-                is_hurried |= !self.control.take_orders().is_empty();
-                if is_hurried || sink.has_room(stream) {
+                skips_waiting |= !self.control.take_requests().is_empty();
+                if skips_waiting || sink.has_room(stream) {
                     bytes = bytes.saturating_sub(self.capture.read(stream, sink).max(1) as u64);
                 }
             }

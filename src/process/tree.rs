@@ -36,15 +36,15 @@ impl Leader {
 
 pub struct Tree {
     leader: Leader,
-    /// Remembered between looks: once its parent is gone, nothing else ties a process to the run.
+    /// Remembered between scans: once its parent is gone, nothing else ties a process to the run.
     members: FxHashMap<i32, Stat>,
-    /// The last look did not show even our own child: there is no `/proc`, or no descriptor for it.
-    is_blind: bool,
+    /// The last scan did not show even our own child: there is no `/proc`, or no descriptor for it.
+    is_unobservable: bool,
 }
 
 impl Tree {
     pub fn new(leader: Leader) -> Self {
-        Self { leader, members: FxHashMap::default(), is_blind: false }
+        Self { leader, members: FxHashMap::default(), is_unobservable: false }
     }
 
     /// Collects first and signals afterwards, since a signal breaks the links that are followed.
@@ -63,15 +63,15 @@ impl Tree {
         !self.members.is_empty()
     }
 
-    pub fn is_blind(&self) -> bool {
-        self.is_blind
+    pub fn is_unobservable(&self) -> bool {
+        self.is_unobservable
     }
 
     fn collect(&mut self) {
         let table = process_table();
         let leader = self.leader.pid().as_raw_pid();
         let seen = table.iter().find(|&&(pid, _)| pid == leader).map(|&(_, stat)| stat);
-        self.is_blind = seen.is_none() && matches!(self.leader, Leader::Child(_));
+        self.is_unobservable = seen.is_none() && matches!(self.leader, Leader::Child(_));
         let id_was_reused = matches!(self.leader, Leader::Adopted { start_ticks, .. }
             if seen.is_some_and(|seen| seen.start_ticks != start_ticks));
         let is_leader_or_orphan = |stat: &Stat| {

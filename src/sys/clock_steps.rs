@@ -1,4 +1,4 @@
-//! Hearing of wall-clock steps and of resume from suspend, without polling.
+//! Detecting wall-clock steps and resume from suspend, without polling.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

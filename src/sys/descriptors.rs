@@ -27,7 +27,7 @@ pub fn keep_inherited_from_children() {
 ///
 /// Hundreds of runs need more than the usual 1,024, but `posix_spawn` cannot lower a raised limit
 /// for the child. The limit only governs new numbers, so it is raised just for the move.
-pub fn move_aside(descriptor: OwnedFd) -> OwnedFd {
+pub fn move_above_limit(descriptor: OwnedFd) -> OwnedFd {
     let limit = *INHERITED_LIMIT;
     let Some(soft) = limit.current.and_then(|soft| i32::try_from(soft).ok()) else {
         return descriptor;
@@ -43,28 +43,28 @@ pub fn move_aside(descriptor: OwnedFd) -> OwnedFd {
     moved.unwrap_or(descriptor)
 }
 
-/// Leave to hold the few descriptors that a start needs for a moment. They cannot be moved aside,
+/// Permission to hold the few descriptors that a start needs for a moment. They cannot be moved above the limit,
 /// so hundreds of starts at once would fill a small table.
-pub struct Allowance(());
+pub struct SpawnPermit(());
 
-static ALLOWANCES: Mutex<u64> = Mutex::new(0);
-static ALLOWANCE_RETURNED: Condvar = Condvar::new();
+static PERMITS_TAKEN: Mutex<u64> = Mutex::new(0);
+static PERMIT_RETURNED: Condvar = Condvar::new();
 
-impl Allowance {
-    /// Waits its turn. At four descriptors each, all of them together take a quarter of the table.
-    pub fn take() -> Self {
+impl SpawnPermit {
+    /// Blocks until one is free. At four descriptors each, all of them together take a quarter of the table.
+    pub fn acquire() -> Self {
         let limit = INHERITED_LIMIT.current.map_or(u64::MAX, |soft| (soft / 16).max(1));
-        let taken = ALLOWANCES.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = ALLOWANCE_RETURNED.wait_while(taken, |taken| *taken >= limit);
+        let taken = PERMITS_TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = PERMIT_RETURNED.wait_while(taken, |taken| *taken >= limit);
         *waited.unwrap_or_else(PoisonError::into_inner) += 1;
         Self(())
     }
 }
 
-impl Drop for Allowance {
+impl Drop for SpawnPermit {
     fn drop(&mut self) {
-        *ALLOWANCES.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
-        ALLOWANCE_RETURNED.notify_one();
+        *PERMITS_TAKEN.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
+        PERMIT_RETURNED.notify_one();
     }
 }
 
@@ -84,25 +84,25 @@ pub fn poll(descriptors: &mut [PollFd<'_>], timeout: Option<Duration>) {
 
 /// Wakes a thread that is in [`poll`].
 #[derive(Debug)]
-pub struct Doorbell(OwnedFd);
+pub struct Wakeup(OwnedFd);
 
-impl Doorbell {
+impl Wakeup {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(move_aside(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
+        Ok(Self(move_above_limit(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
     }
 
-    pub fn ring(&self) {
-        // The only failure is a full counter, which has already rung.
+    pub fn wake(&self) {
+        // The only failure is a full counter, which wakes the thread too.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    pub fn silence(&self) {
-        // The only failure is that it had not rung.
+    pub fn reset(&self) {
+        // The only failure is that it was not set.
         let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }
 
-impl AsFd for Doorbell {
+impl AsFd for Wakeup {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

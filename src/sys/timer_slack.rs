@@ -1,4 +1,4 @@
-//! The kernel's licence to wake a thread late, which is 50 µs by default.
+//! How late the kernel may wake a thread, which is 50 µs by default.
 
 use std::cell::Cell;
 use std::num::NonZeroU64;

@@ -1,6 +1,6 @@
 //! Choosing the program that a command means, and the way to start it.
 
-use std::ffi::{CStr, CString, NulError, OsStr};
+use std::ffi::{CStr, CString, NulError, OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -11,24 +11,31 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 
 use super::environment::Environment;
-use super::prepare::{self, Changes};
-use super::{LaunchError, Program, shell};
+use super::prepare::{self, ProcessSetup};
+use super::{LaunchError, shell};
 use crate::job::{Command, Launch};
 use crate::sys::program;
 use crate::sys::spawn::Spawn;
 
 const DEFAULT_SHELL: &str = "/bin/sh";
 
-/// Everything about a process but its words.
-pub struct Plan<'a> {
+#[derive(Clone, Copy)]
+pub enum Program<'a> {
+    Command(Command<'a>),
+    /// Words from a command line, which need not be UTF-8.
+    Words(&'a [OsString]),
+}
+
+/// Everything about a process except its command line.
+pub struct Spawner<'a> {
     pub environment: Environment<'a>,
     pub dir: Option<&'a Path>,
-    pub changes: Changes,
+    pub setup: ProcessSetup,
     pub stdio: Option<[BorrowedFd<'a>; 3]>,
     pub new_session: bool,
 }
 
-impl Plan<'_> {
+impl Spawner<'_> {
     pub fn start(&self, program: Program, settings: &Launch) -> Result<Pid, LaunchError> {
         let script = match program {
             Program::Words(words) => return self.start_words(words),
@@ -41,7 +48,7 @@ impl Plan<'_> {
             return self.start_words(shell.iter().map(String::as_str).chain([script]));
         }
         // Whatever goes wrong here goes wrong again below, with the shell's message and status.
-        if self.changes == Changes::default()
+        if self.setup == ProcessSetup::default()
             && self.environment.is_same_through_a_shell()
             && let Some(words) = shell::simple_words(script)
             && let Ok(pid) = self.start_words(words)
@@ -58,10 +65,10 @@ impl Plan<'_> {
         let words = words.into_iter().map(|word| c_string(word.as_ref()));
         let words: Vec<CString> = words.collect::<Result<_, _>>()?;
         let environment = self.environment.entries();
-        if self.changes != Changes::default() {
+        if self.setup != ProcessSetup::default() {
             let words: Vec<CString> =
-                self.changes.arguments(self.dir)?.into_iter().chain(words).collect();
-            let environment = prepare::disguise(&environment)?;
+                self.setup.arguments(self.dir)?.into_iter().chain(words).collect();
+            let environment = prepare::add_prefix(&environment)?;
             let spawned = self.spawn(prepare::OWN_PROGRAM, &words, &borrowed(&environment), None);
             return spawned.map_err(|error| match error.kind() {
                 io::ErrorKind::NotFound => LaunchError::NoProc,

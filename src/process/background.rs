@@ -7,23 +7,23 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use rustix::event::{PollFd, PollFlags};
 
 use super::{Capture, OutputSink};
-use crate::sys::descriptors::{self, Doorbell};
+use crate::sys::descriptors::{self, Wakeup};
 
-type Straggler = (Capture, Box<dyn OutputSink + Send>);
+type OpenOutput = (Capture, Box<dyn OutputSink + Send>);
 
 /// Keeps pipes open and read, so that a background process neither blocks nor gets `SIGPIPE`.
 #[derive(Default)]
-pub struct Stragglers {
-    reader: Mutex<Option<Reader>>,
+pub struct BackgroundOutput {
+    reader: Mutex<Option<ReaderThread>>,
     count: Arc<AtomicUsize>,
 }
 
-struct Reader {
-    arrivals: mpsc::Sender<Straggler>,
-    doorbell: Arc<Doorbell>,
+struct ReaderThread {
+    sender: mpsc::Sender<OpenOutput>,
+    wakeup: Arc<Wakeup>,
 }
 
-impl Stragglers {
+impl BackgroundOutput {
     /// Each costs two descriptors, which new runs need more. `poll` also refuses to watch more
     /// descriptors than the soft limit.
     fn limit() -> usize {
@@ -39,47 +39,47 @@ impl Stragglers {
         }
         let reader = match &mut *reader {
             Some(reader) => reader,
-            empty => empty.insert(Reader::start(Arc::clone(&self.count))?),
+            empty => empty.insert(ReaderThread::start(Arc::clone(&self.count))?),
         };
         self.count.fetch_add(1, Ordering::Relaxed);
-        reader.arrivals.send((capture, sink)).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        reader.doorbell.ring();
+        reader.sender.send((capture, sink)).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        reader.wakeup.wake();
         Ok(())
     }
 }
 
-impl Reader {
+impl ReaderThread {
     fn start(count: Arc<AtomicUsize>) -> io::Result<Self> {
-        let (arrivals, arrived) = mpsc::channel();
-        let doorbell = Arc::new(Doorbell::new()?);
-        let bell = Arc::clone(&doorbell);
-        std::thread::Builder::new().name("stragglers".into()).spawn(move || {
-            let mut stragglers: Vec<Straggler> = Vec::new();
+        let (sender, receiver) = mpsc::channel();
+        let wakeup = Arc::new(Wakeup::new()?);
+        let thread_wakeup = Arc::clone(&wakeup);
+        std::thread::Builder::new().name("background".into()).spawn(move || {
+            let mut outputs: Vec<OpenOutput> = Vec::new();
             loop {
-                bell.silence();
-                stragglers.extend(arrived.try_iter());
-                read_ready(&mut stragglers, &bell);
-                let before = stragglers.len();
-                stragglers.retain(|(capture, _)| capture.is_open());
-                count.fetch_sub(before - stragglers.len(), Ordering::Relaxed);
+                thread_wakeup.reset();
+                outputs.extend(receiver.try_iter());
+                read_ready(&mut outputs, &thread_wakeup);
+                let before = outputs.len();
+                outputs.retain(|(capture, _)| capture.is_open());
+                count.fetch_sub(before - outputs.len(), Ordering::Relaxed);
             }
         })?;
-        Ok(Self { arrivals, doorbell })
+        Ok(Self { sender, wakeup })
     }
 }
 
-fn read_ready(stragglers: &mut [Straggler], doorbell: &Doorbell) {
-    let (places, mut watched): (Vec<_>, Vec<_>) = (stragglers.iter().enumerate())
+fn read_ready(outputs: &mut [OpenOutput], wakeup: &Wakeup) {
+    let (places, mut watched): (Vec<_>, Vec<_>) = (outputs.iter().enumerate())
         .flat_map(|(at, (capture, _))| capture.readers().map(move |reader| (at, reader)))
         .map(|(at, (stream, fd))| ((at, stream), PollFd::from_borrowed_fd(fd, PollFlags::IN)))
         .unzip();
-    watched.push(PollFd::new(doorbell, PollFlags::IN));
+    watched.push(PollFd::new(wakeup, PollFlags::IN));
     descriptors::poll(&mut watched, None);
 
     let polled = places.into_iter().zip(watched);
     let ready: Vec<_> = polled.filter(|(_, it)| !it.revents().is_empty()).map(|it| it.0).collect();
     for (at, stream) in ready {
-        let (capture, sink) = &mut stragglers[at];
+        let (capture, sink) = &mut outputs[at];
         if sink.has_room(stream) {
             capture.read(stream, sink.as_mut());
         }
