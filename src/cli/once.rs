@@ -9,7 +9,7 @@ use anyhow::anyhow;
 use clap::ValueHint;
 
 use super::{Failure, Globals};
-use crate::daemon::once::{self, Config, Lock, Start};
+use crate::daemon::once::{self, Config, NamedLock, Start};
 use crate::job::{Retry, Stopping};
 use crate::schedule::{Zone, parse_duration, parse_period, parse_time};
 
@@ -63,7 +63,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let (stopping, retry) = (Stopping::default(), Retry::default());
     let delay = args.retry_delay.unwrap_or(retry.delay);
     let kill_after = args.kill_after.unwrap_or(stopping.kill_after);
-    let lock = |name| Ok::<_, Failure>(Lock { folder: lock_folder(globals)?, name });
+    let lock = |name| Ok::<_, Failure>(NamedLock { folder: lock_folder(globals)?, name });
     let status = once::run(Config {
         words: args.command,
         start,

@@ -9,13 +9,13 @@ mod endings;
 mod hooks;
 mod inbox;
 mod listen;
-mod lock;
 pub mod once;
 pub mod past;
 mod reload;
 mod requests;
 mod sinks;
 mod state;
+mod system_events;
 mod watch;
 mod watcher;
 mod workers;
@@ -127,7 +127,6 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     warnings.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
     let mut decider =
         Decider::new(jobs, past, options, mail, runner).map_err(cannot("start the workers"))?;
-    sys::timer_slack::tighten();
     let verdict = decider.run(&mut sinks);
     sinks.tidy_up(&mut decider);
     Ok(verdict)

@@ -11,7 +11,6 @@ pub mod procfs;
 pub mod program;
 pub mod signals;
 pub mod spawn;
-pub mod timer_slack;
 pub mod user;
 pub mod variables;
 

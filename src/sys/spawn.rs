@@ -47,7 +47,6 @@ impl Spawn<'_> {
         let attributes = Attributes::new(&mut attribute_memory, &to_reset, self.new_session)?;
         let (arguments, environment) = (pointers(self.arguments), pointers(self.environment));
 
-        super::timer_slack::restore();
         let _limit = super::descriptors::hold_inherited_limit();
         let mut pid = 0;
         // SAFETY: both arrays end in null and point to C strings that outlive the call.

@@ -93,7 +93,6 @@ impl Node {
     }
 
     pub fn run(mut self) {
-        crate::sys::timer_slack::tighten();
         // The answer comes after every report of the policy's earlier decisions.
         while let Some((vacancies, now)) =
             self.inbox.ask(|policy: &mut Policy, now| (policy.vacancies(now), now))
