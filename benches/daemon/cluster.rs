@@ -92,7 +92,7 @@ fn idle(bench: &Bench, server: &Server) {
     let before = server.usage();
     std::thread::sleep(Duration::from_secs(seconds));
     let used = server.usage().since(&before, count as f64 * seconds as f64);
-    row("an idle node", &nodes.iter().map(|(node, _)| node.resident_mb()).collect(), "MB", None);
+    row("an idle node", &nodes.iter().map(|(node, _)| node.private_mb()).collect(), "MB", None);
     used.print("an idle node and second");
 }
 

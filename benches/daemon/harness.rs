@@ -114,8 +114,10 @@ impl Process {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
-    pub fn resident_mb(&self) -> f64 {
-        self.status("VmRSS") / 1000.0
+    /// `Pss_Anon`, summed over this process and those below it that run the same program.
+    pub fn private_mb(&self) -> f64 {
+        let of = |process: &PathBuf| proc_field(&process.join("smaps_rollup"), "Pss_Anon");
+        self.own_processes().iter().map(of).filter(|kb| !kb.is_nan()).sum::<f64>() / 1000.0
     }
 
     pub fn peak_resident_mb(&self) -> f64 {
@@ -124,13 +126,13 @@ impl Process {
 
     /// A number from `/proc/PID/status`.
     pub fn status(&self, field: &str) -> f64 {
-        status_field(&self.proc_path(""), field)
+        proc_field(&self.proc_path("status"), field)
     }
 
     /// How often its threads have gone to sleep, and so woken.
     pub fn wake_ups(&self) -> f64 {
-        let threads = fs::read_dir(self.proc_path("task")).unwrap().flatten();
-        threads.map(|thread| status_field(&thread.path(), "voluntary_ctxt_switches")).sum()
+        let threads = self.own_processes().into_iter().flat_map(|process| threads(&process));
+        threads.map(|thread| proc_field(&thread.join("status"), "voluntary_ctxt_switches")).sum()
     }
 
     /// The CPU time that its first thread has used.
@@ -141,6 +143,21 @@ impl Process {
 
     pub fn descriptors(&self) -> usize {
         fs::read_dir(self.proc_path("fd")).unwrap().count()
+    }
+
+    /// The `/proc` folders of this process and of its descendants, leaving out the jobs.
+    fn own_processes(&self) -> Vec<PathBuf> {
+        let program = |process: &Path| fs::read_link(process.join("exe")).ok();
+        let own = program(&self.proc_path(""));
+        let parent =
+            |process: &Path| format!("/proc/{}", proc_field(&process.join("status"), "PPid"));
+        let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let mut others: Vec<PathBuf> = all.filter(|process| program(process) == own).collect();
+        let mut found = vec![self.proc_path("")];
+        while let Some(child) = others.iter().position(|it| found.contains(&parent(it).into())) {
+            found.push(others.swap_remove(child));
+        }
+        found
     }
 
     fn proc_path(&self, name: &str) -> PathBuf {
@@ -157,8 +174,12 @@ impl Drop for Process {
     }
 }
 
-fn status_field(process: &Path, field: &str) -> f64 {
-    let status = fs::read_to_string(process.join("status")).unwrap_or_default();
+fn threads(process: &Path) -> Vec<PathBuf> {
+    fs::read_dir(process.join("task")).into_iter().flatten().flatten().map(|it| it.path()).collect()
+}
+
+fn proc_field(file: &Path, field: &str) -> f64 {
+    let status = fs::read_to_string(file).unwrap_or_default();
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     value.and_then(|value| value.split_whitespace().next()?.parse().ok()).unwrap_or(f64::NAN)
 }

@@ -1,11 +1,11 @@
-//! Loading large files: the time from start to `ready`, and the memory held afterwards.
+//! Loading large files: the time from start to `ready`, and the memory held once a job has run.
 
 use std::fs::File;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use crate::figures::{Samples, heading, rounded, row};
-use crate::harness::{Bench, Process, milliseconds, poll_every, wait_until};
+use crate::harness::{Bench, Folder, Process, milliseconds, poll_every, timed, wait_until};
 
 type Schedules = (&'static str, fn(usize) -> String);
 type Format = (&'static str, fn(usize, String) -> String);
@@ -34,7 +34,7 @@ pub fn run(bench: &Bench) {
                     .map(|_| load(bench, file, &text))
                     .collect();
                 for (figure, (what, unit)) in
-                    [("ready after", "ms"), ("resident", "MB"), ("peak", "MB")]
+                    [("ready after", "ms"), ("private", "MB"), ("peak", "MB")]
                         .into_iter()
                         .enumerate()
                 {
@@ -62,9 +62,19 @@ fn load(bench: &Bench, file: &str, text: &str) -> [f64; 3] {
         folder.read("log").contains("ready")
     });
     let ready = milliseconds(began.elapsed());
+    let job = if file == "crontab" { first_job(bench, &folder, file) } else { "job-0".to_owned() };
+    timed(&mut bench.taskpool(&folder, &["-f", file, "trigger", "--wait", &job]));
     // The store is still noting the new jobs.
     std::thread::sleep(Duration::from_secs(1));
-    [ready, daemon.resident_mb(), peak]
+    [ready, daemon.private_mb(), peak]
+}
+
+/// A crontab's jobs have generated names, which depend on their own line alone.
+fn first_job(bench: &Bench, folder: &Folder, file: &str) -> String {
+    folder.write("first", format!("{}\n", folder.read(file).lines().next().unwrap()));
+    let listed = bench.taskpool(folder, &["check", "--json", "first"]).output().unwrap();
+    let listed: serde_json::Value = serde_json::from_slice(&listed.stdout).unwrap();
+    listed["jobs"][0]["name"].as_str().unwrap().to_owned()
 }
 
 /// The system daemons say nothing when they are ready, so their CPU time stands in for it.
@@ -78,9 +88,9 @@ fn load_peers(bench: &Bench, schedule: fn(usize) -> String) {
         poll_every(Duration::from_millis(500), "it is idle", || {
             std::mem::replace(&mut used, daemon.cpu_time()) == used
         });
-        let (time, resident) = (rounded(milliseconds(used)), rounded(daemon.resident_mb()));
+        let (time, private) = (rounded(milliseconds(used)), rounded(daemon.private_mb()));
         println!(
-            "  {}, {} jobs: {time} ms of CPU, {resident} MB resident",
+            "  {}, {} jobs: {time} ms of CPU, {private} MB private",
             peer.name,
             peer.takes(jobs.len())
         );

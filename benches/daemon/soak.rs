@@ -96,9 +96,9 @@ fn report(daemon: &Process, folder: &Folder, runs: u64, began: Instant) {
     let du = folder.program("du").args(["-sk", "."]).output().unwrap().stdout;
     let kilobytes: f64 = String::from_utf8_lossy(&du).split('\t').next().unwrap().parse().unwrap();
     println!(
-        "  {runs:>8} runs after {:>4} s: {:.1} MB resident, {} threads, {} descriptors, {:.1} MB of state",
+        "  {runs:>8} runs after {:>4} s: {:.1} MB private, {} threads, {} descriptors, {:.1} MB of state",
         began.elapsed().as_secs(),
-        daemon.resident_mb(),
+        daemon.private_mb(),
         daemon.status("Threads"),
         daemon.descriptors(),
         kilobytes / 1000.0,
