@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::next::Instant;
+use super::next::ZonedInstant;
 use super::screen::Screen;
 use super::table::{self, Align, Cell};
 use super::{Failure, Globals, JobFile};
@@ -34,19 +34,19 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct CheckResult<'a> {
     ok: bool,
-    jobs: Vec<Row<'a>>,
+    jobs: Vec<JobRow<'a>>,
     errors: &'a [Diagnostic],
     notes: &'a [Diagnostic],
     omitted: usize,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct JobRow<'a> {
     name: &'a str,
     schedule: String,
     timezone: &'a str,
     enabled: bool,
-    next_due: Option<Instant>,
+    next_due: Option<ZonedInstant>,
     /// The next run, as the table puts it.
     #[serde(skip)]
     outlook: String,
@@ -59,7 +59,7 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
         Ok(loaded) => loaded,
         Err(error) if globals.json => {
             let Diagnostics { items, omitted } = error.into_diagnostics();
-            // The status says "invalid" even if nobody reads why.
+            // A closed stdout must not turn the status of an invalid file into 0.
             let _ = screen.json(&CheckResult { errors: &items, omitted, ..CheckResult::default() });
             return Ok(ExitCode::from(2));
         }
@@ -88,13 +88,13 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn row(jobs: &JobSet, job: JobIndex, now: Time) -> Row<'_> {
+fn row(jobs: &JobSet, job: JobIndex, now: Time) -> JobRow<'_> {
     let (schedule, settings) = (jobs.schedule(job), jobs.settings(job));
     let next = schedule
         .calendar()
         .filter(|_| settings.enabled)
         .and_then(|calendar| calendar.next_after(now));
-    let next_due = next.map(|time| Instant(settings.zone.local(time)));
+    let next_due = next.map(|time| ZonedInstant(settings.zone.local(time)));
     let outlook = match (schedule, &next_due) {
         _ if !settings.enabled => "disabled".to_owned(),
         _ if settings.run_at_start => "at start-up".to_owned(),
@@ -112,7 +112,7 @@ fn row(jobs: &JobSet, job: JobIndex, now: Time) -> Row<'_> {
         (Schedule::After(_) | Schedule::Manual, None) => "-".to_owned(),
     };
     let (name, timezone) = (jobs.name(job), settings.zone.name());
-    Row {
+    JobRow {
         name,
         schedule: schedule.describe(),
         timezone,
@@ -122,8 +122,8 @@ fn row(jobs: &JobSet, job: JobIndex, now: Time) -> Row<'_> {
     }
 }
 
-fn print_table<'a>(screen: &mut Screen, rows: impl Iterator<Item = Row<'a>>) -> io::Result<()> {
-    let cells = |Row { name, mut schedule, timezone, outlook, .. }| -> [Cell; 4] {
+fn print_table<'a>(screen: &mut Screen, rows: impl Iterator<Item = JobRow<'a>>) -> io::Result<()> {
+    let cells = |JobRow { name, mut schedule, timezone, outlook, .. }| -> [Cell; 4] {
         if schedule.len() > WIDEST_SCHEDULE {
             schedule.replace_range(schedule.floor_char_boundary(WIDEST_SCHEDULE).., "…");
         }

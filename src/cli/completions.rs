@@ -3,10 +3,9 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Failure};
+use super::Failure;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -17,10 +16,10 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn main(args: &Args) -> Result<ExitCode, Failure> {
+pub fn main(args: &Args, mut program: clap::Command) -> Result<ExitCode, Failure> {
     // Through memory, since the generator panics when a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "taskpool", &mut script);
+    clap_complete::generate(args.shell, &mut program, "taskpool", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -14,7 +14,7 @@ pub enum Failure {
     Explained(String),
     /// Anything else: status 1.
     Failed(anyhow::Error),
-    /// The reader of our output has seen enough, as `head` does. That is no error.
+    /// The reader closed our output, as `head` does. That is no error.
     ReaderLeft,
 }
 
@@ -27,7 +27,7 @@ impl Failure {
             Self::Usage(error) => (format!("{red}error:{red:#} {error:#}"), 2),
             Self::Failed(error) => (format!("{red}error:{red:#} {error:#}"), 1),
         };
-        // With no stderr there is nobody to tell.
+        // A failure to write to stderr cannot be reported anywhere.
         let _ = writeln!(anstream::stderr(), "{}", message.trim_end());
         ExitCode::from(status)
     }

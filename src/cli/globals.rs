@@ -86,7 +86,7 @@ pub struct JobFile {
     pub trust_file: bool,
 }
 
-/// `check --cluster URL` looks right, and the complaint about the file would show the password.
+/// In `check --cluster URL` the URL is taken as the file, whose error would show the password.
 fn refuse_url(path: PathBuf) -> Result<PathBuf, &'static str> {
     if holds_database_url(&path.to_string_lossy()) { Err("it is not a file") } else { Ok(path) }
 }

@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
-    // Nothing is run, so nothing needs to be trusted.
+    // No job is run, so the file's permissions need no check.
     let source = Source { path: args.path, format: args.format, trust_file: true, cluster: false };
     let text = jobfile::import(&source, chrono::Utc::now())?;
     let table = globals.json.then(|| text.parse::<toml::Table>()).transpose();

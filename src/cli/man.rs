@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use std::{fs, io, iter};
 
 use anyhow::Context;
-use clap::{Command, CommandFactory, ValueHint};
+use clap::{Command, ValueHint};
 use clap_mangen::Man;
 use clap_mangen::roff::Roff;
 
 use super::man_page::{examples, glossary, see_also, title};
-use super::{Cli, Failure, man_jobs};
+use super::{Failure, man_jobs};
 
 const EXIT_STATUSES: &[(&str, &str)] = &[
     ("0", "A clean end."),
@@ -45,10 +45,10 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn main(args: &Args) -> Result<ExitCode, Failure> {
+pub fn main(args: &Args, program: Command) -> Result<ExitCode, Failure> {
     let write = || {
         fs::create_dir_all(&args.dir)?;
-        let mut program = Cli::command().disable_help_subcommand(true);
+        let mut program = program.disable_help_subcommand(true);
         // This gives each subcommand its full name and the global flags.
         program.build();
         for command in iter::once(&program).chain(program.get_subcommands()) {

@@ -59,14 +59,14 @@ struct Cli {
     globals: Globals,
 
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<Verb>,
 }
 
-// Only the chosen subcommand's flags are built, which is a tenth of the life of `once`. The
-// descriptions stand here because the list of subcommands needs them before that.
+// With `defer`, clap builds only the chosen subcommand's flags. The descriptions are here, not on
+// each `Args`, because the list of subcommands in `--help` needs them without those.
 #[derive(Subcommand)]
 #[command(defer = true)]
-enum Command {
+enum Verb {
     /// Schedule a job file, in the foreground
     ///
     /// TERM or INT lets running jobs finish; a second one, or QUIT, stops them; a third kills them.
@@ -165,26 +165,26 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let Cli { globals, command } = Cli::try_parse_from(&arguments)
         .unwrap_or_else(|error| tips::add_to(error, &Cli::command(), &arguments).exit());
     let result = match command {
-        Some(Command::Run(args)) => run::main(args, &globals),
-        Some(Command::Once(args)) => once::main(args, &globals),
-        Some(Command::Check(args)) => check::main(&args, &globals),
-        Some(Command::Next(args)) => next::main(&args, &globals),
-        Some(Command::Import(args)) => import::main(args, &globals),
-        Some(Command::Simulate(args)) => simulate::main(&args, &globals),
-        Some(Command::Init(args)) => init::main(args, &globals),
-        Some(Command::Schema(_)) => schema::main(),
-        Some(Command::Status(args)) => status::main(&args, &globals),
-        Some(Command::History(args)) => history::main(args, &globals),
-        Some(Command::Logs(args)) => logs::main(args, &globals),
-        Some(Command::Trigger(args)) => trigger::main(args, &globals),
-        Some(Command::Cancel(args)) => cancel::main(args, &globals),
-        Some(Command::Pause(args)) => pause::main(args, &globals),
-        Some(Command::Resume(args)) => resume::main(args, &globals),
-        Some(Command::Reload(_)) => reload::main(&globals),
-        Some(Command::Stop(args)) => stop::main(&args, &globals),
-        Some(Command::Dashboard(_)) => dashboard::main(&globals),
-        Some(Command::Completions(args)) => completions::main(&args),
-        Some(Command::Man(args)) => man::main(&args),
+        Some(Verb::Run(args)) => run::main(args, &globals),
+        Some(Verb::Once(args)) => once::main(args, &globals),
+        Some(Verb::Check(args)) => check::main(&args, &globals),
+        Some(Verb::Next(args)) => next::main(&args, &globals),
+        Some(Verb::Import(args)) => import::main(args, &globals),
+        Some(Verb::Simulate(args)) => simulate::main(&args, &globals),
+        Some(Verb::Init(args)) => init::main(args, &globals),
+        Some(Verb::Schema(_)) => schema::main(),
+        Some(Verb::Status(args)) => status::main(&args, &globals),
+        Some(Verb::History(args)) => history::main(args, &globals),
+        Some(Verb::Logs(args)) => logs::main(args, &globals),
+        Some(Verb::Trigger(args)) => trigger::main(args, &globals),
+        Some(Verb::Cancel(args)) => cancel::main(args, &globals),
+        Some(Verb::Pause(args)) => pause::main(args, &globals),
+        Some(Verb::Resume(args)) => resume::main(args, &globals),
+        Some(Verb::Reload(_)) => reload::main(&globals),
+        Some(Verb::Stop(args)) => stop::main(&args, &globals),
+        Some(Verb::Dashboard(_)) => dashboard::main(&globals),
+        Some(Verb::Completions(args)) => completions::main(&args, Cli::command()),
+        Some(Verb::Man(args)) => man::main(&args, Cli::command()),
         None if globals.workers.is_some() => workers::main(&globals),
         None => Err(Failure::Explained(Cli::command().render_help().to_string())),
     };

@@ -46,15 +46,15 @@ pub struct Args {
 }
 
 /// A due instant in some zone: RFC 3339 in JSON, and with its weekday in text.
-pub(super) struct Instant(pub DateTime<FixedOffset>);
+pub(super) struct ZonedInstant(pub DateTime<FixedOffset>);
 
-impl fmt::Display for Instant {
+impl fmt::Display for ZonedInstant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.format("%a %F %T%.f %:z").fmt(f)
     }
 }
 
-impl Serialize for Instant {
+impl Serialize for ZonedInstant {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.0.to_rfc3339_opts(SecondsFormat::AutoSi, true))
     }
@@ -63,7 +63,7 @@ impl Serialize for Instant {
 #[derive(Serialize)]
 struct JobInstant<'a> {
     job: &'a str,
-    due: Instant,
+    due: ZonedInstant,
 }
 
 impl fmt::Display for JobInstant<'_> {
@@ -95,7 +95,7 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
             writeln!(io::stderr(), "{words} ({}){expired}", zone.name())?;
         }
         let instants = calendar.instants_after(after).take(args.count.unwrap_or(5) as usize);
-        return print(instants.map(|time| Instant(zone.local(time))), globals);
+        return print(instants.map(|time| ZonedInstant(zone.local(time))), globals);
     }
 
     if let Some(word) = args.file.path.as_deref().filter(|path| is_stray_word(path)) {
@@ -105,7 +105,7 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
         )));
     }
 
-    // Nothing is run, so nothing needs to be trusted.
+    // No job is run, so the file's permissions need no check.
     let jobs =
         jobfile::load(&Source { trust_file: true, ..args.file.source(globals) }, after)?.jobs;
     let mut instants = merged(&jobs, after, args.count.unwrap_or(3)).peekable();
@@ -117,7 +117,7 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     }
     let label = |(time, job)| {
         let zone = args.timezone.as_ref().unwrap_or(&jobs.settings(job).zone);
-        JobInstant { job: jobs.name(job), due: Instant(zone.local(time)) }
+        JobInstant { job: jobs.name(job), due: ZonedInstant(zone.local(time)) }
     };
     print(instants.map(label), globals)
 }

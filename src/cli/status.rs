@@ -15,8 +15,8 @@ use crate::job::Outcome;
 use crate::schedule::{Time, format_duration};
 use crate::sinks::console::counted;
 
-/// How many outcomes the strip shows.
-const STRIP: usize = 10;
+/// How many outcomes are shown for each job.
+const RECENT_OUTCOMES: usize = 10;
 /// Moves to the top left and clears, with long lines cut off rather than wrapped.
 const NEW_FRAME: &str = "\x1b[H\x1b[J\x1b[?7l";
 const END_FRAME: &str = "\x1b[?7h";
@@ -144,7 +144,7 @@ fn row(job: &JobReport, now: Time) -> [Cell; 8] {
         Cell::styled(&job.name, if job.enabled { PLAIN } else { DIM }),
         state(job, now),
         Cell::styled(when(job.next_due), if job.paused { DIM } else { PLAIN }),
-        strip(&job.recent),
+        recent_outcomes(&job.recent),
         job.last_outcome.map(|last| Cell::styled(last.to_string(), tone(last))).unwrap_or_default(),
         when(job.last_success_at).into(),
         takes.unwrap_or_default().into(),
@@ -182,14 +182,17 @@ fn state(job: &JobReport, now: Time) -> Cell {
 }
 
 /// The latest outcomes, oldest first, in signs that differ without colour too.
-fn strip(recent: &[Outcome]) -> Cell {
-    recent[recent.len().saturating_sub(STRIP)..].iter().fold(Cell::default(), |strip, &outcome| {
-        let sign = match outcome {
-            Outcome::Success => "✓",
-            Outcome::Failed | Outcome::Timeout => "✗",
-            Outcome::Lost => "?",
-            Outcome::Cancelled | Outcome::Interrupted => "-",
-        };
-        strip.and(sign, tone(outcome))
-    })
+fn recent_outcomes(recent: &[Outcome]) -> Cell {
+    recent[recent.len().saturating_sub(RECENT_OUTCOMES)..].iter().fold(
+        Cell::default(),
+        |recent_outcomes, &outcome| {
+            let sign = match outcome {
+                Outcome::Success => "✓",
+                Outcome::Failed | Outcome::Timeout => "✗",
+                Outcome::Lost => "?",
+                Outcome::Cancelled | Outcome::Interrupted => "-",
+            };
+            recent_outcomes.and(sign, tone(outcome))
+        },
+    )
 }

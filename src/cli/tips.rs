@@ -1,4 +1,4 @@
-//! Advice for the mistakes on a command line that habits from other programs lead to.
+//! Tips for common mistakes on the command line, such as the syntax of other programs.
 
 use std::ffi::OsString;
 use std::path::Path;

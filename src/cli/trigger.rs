@@ -45,7 +45,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let triggered = match replies.next() {
         Ok(Some(Reply::Triggered(triggered))) => triggered,
         Err(ClientError::Refused(Refusal::Skipped { reason, .. })) => {
-            return conclude(globals, &job, &RunEnd::Skipped { reason });
+            return report_outcome(globals, &job, &RunEnd::Skipped { reason });
         }
         Err(error) => return Err(error.into()),
         Ok(_) => return Err(unexpected()),
@@ -54,7 +54,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     if !wait {
         return confirm(globals, &triggered, format_args!("{job} triggered as run {run}"));
     }
-    // A daemon that has ended since has still sent the outcome.
+    // The outcome is in the socket's buffer even if the daemon has ended meanwhile.
     if args.follow
         && let Some(daemon) = target.connect_if_up()?
     {
@@ -68,12 +68,12 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
         }
     }
     match replies.next()? {
-        Some(Reply::Ended(end)) => conclude(globals, &job, &end),
+        Some(Reply::Ended(end)) => report_outcome(globals, &job, &end),
         _ => Err(unexpected()),
     }
 }
 
-fn conclude(globals: &Globals, job: &str, end: &RunEnd) -> Result<ExitCode, Failure> {
+fn report_outcome(globals: &Globals, job: &str, end: &RunEnd) -> Result<ExitCode, Failure> {
     let (sentence, status) = match end {
         RunEnd::Skipped { reason } => {
             (format!("{job} was skipped: {}", why_skipped(*reason)), SKIPPED)

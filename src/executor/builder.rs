@@ -1,90 +1,14 @@
-//! Settings that both pools have, and their validation.
+//! The builder, with the settings that both pools have.
 
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::ctl::MAX_WORKERS;
+use super::config::{ConfigError, SizeLimits, ThreadConfig};
 use super::pool::{Pool, WorkQueue};
 use super::{Panic, Workload};
 use crate::clock::{Clock, SystemClock};
 use crate::sync::thread;
-
-/// Settings that cannot work. A pool that refuses a change keeps its old settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConfigError {
-    /// No task could ever run.
-    #[error("the maximum pool size must be at least 1")]
-    ZeroMaximum,
-    /// To grow both sizes, raise the maximum first; to shrink both, lower the core first.
-    #[error("the core pool size ({core}) is above the maximum ({maximum})")]
-    CoreAboveMaximum {
-        /// The core size asked for.
-        core: usize,
-        /// The maximum size asked for.
-        maximum: usize,
-    },
-    /// A hand-off queue holds no task that could be discarded.
-    #[error("DiscardOldest needs a queue that holds tasks, not a hand-off")]
-    NothingToDiscard,
-    /// Operating systems do not allow it.
-    #[error("a thread name cannot contain a NUL character")]
-    NulInThreadName,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Sizing {
-    pub(crate) core: usize,
-    pub(crate) maximum: usize,
-    pub(crate) keep_alive: Duration,
-    pub(crate) core_times_out: bool,
-}
-
-impl Sizing {
-    pub(super) fn validated(self) -> Result<Self, ConfigError> {
-        let Self { core, maximum, .. } = self;
-        if maximum == 0 {
-            return Err(ConfigError::ZeroMaximum);
-        }
-        if core > maximum {
-            return Err(ConfigError::CoreAboveMaximum { core, maximum });
-        }
-        Ok(Self { core: core.min(MAX_WORKERS), maximum: maximum.min(MAX_WORKERS), ..self })
-    }
-
-    /// How many workers stay, however long they are idle.
-    pub(super) fn kept(self) -> usize {
-        if self.core_times_out { 0 } else { self.core }
-    }
-}
-
-type Hook = Box<dyn Fn() + Send + Sync>;
-type AfterHook = Box<dyn Fn(Option<&Panic>) + Send + Sync>;
-type Factory = Box<dyn Fn(thread::Builder) -> io::Result<thread::Builder> + Send + Sync>;
-
-/// How workers are made, and the user's code that they call.
-#[derive(Default)]
-pub(super) struct Threads {
-    name: String,
-    stack_size: Option<usize>,
-    factory: Option<Factory>,
-    pub(super) on_thread_start: Option<Hook>,
-    pub(super) before_execute: Option<Hook>,
-    pub(super) after_execute: Option<AfterHook>,
-    pub(super) terminated: Option<Hook>,
-}
-
-impl Threads {
-    pub(super) fn builder(&self, number: usize) -> io::Result<thread::Builder> {
-        let mut builder = thread::Builder::new().name(format!("{}-{number}", self.name));
-        if let Some(bytes) = self.stack_size {
-            builder = builder.stack_size(bytes);
-        }
-        let Some(factory) = &self.factory else { return Ok(builder) };
-        Panic::catch(|| factory(builder)).map_err(io::Error::other)?
-    }
-}
 
 /// Builds a pool. `K` holds the settings that only one kind of pool has.
 ///
@@ -94,18 +18,18 @@ impl Threads {
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder<K> {
     pub(crate) kind: K,
-    pub(crate) common: Common,
+    pub(crate) common: CommonConfig,
 }
 
-pub(crate) struct Common {
+pub(crate) struct CommonConfig {
     core: Option<usize>,
     keep_alive: Duration,
     core_times_out: bool,
-    threads: Threads,
+    threads: ThreadConfig,
     pub(crate) clock: Arc<dyn Clock>,
 }
 
-impl Common {
+impl CommonConfig {
     pub(crate) fn build<Q: WorkQueue>(
         self,
         queue: Q,
@@ -119,18 +43,18 @@ impl Common {
             || Workload::CpuBound.local_pool_size().min(maximum.unwrap_or(usize::MAX));
         let core = self.core.unwrap_or_else(default_core);
         let maximum = maximum.unwrap_or(core.max(1));
-        let sizing = Sizing { core, maximum, keep_alive, core_times_out }.validated()?;
-        Ok(Pool::new(queue, sizing, self.threads, self.clock))
+        let limits = SizeLimits { core, maximum, keep_alive, core_times_out }.validated()?;
+        Ok(Pool::new(queue, limits, self.threads, self.clock))
     }
 }
 
 impl<K: Default> Default for Builder<K> {
     fn default() -> Self {
-        let common = Common {
+        let common = CommonConfig {
             core: None,
             keep_alive: Duration::from_secs(60),
             core_times_out: false,
-            threads: Threads { name: "taskpool".to_owned(), ..Threads::default() },
+            threads: ThreadConfig { name: "taskpool".to_owned(), ..ThreadConfig::default() },
             clock: Arc::new(SystemClock::new()),
         };
         Self { kind: K::default(), common }
@@ -169,7 +93,7 @@ impl<K> Builder<K> {
         self
     }
 
-    /// Has the last word on each thread: `factory` can change its builder, or refuse it with an
+    /// Called for each new thread: `factory` can change its builder, or refuse it with an
     /// error. It is called under the pool's lock, so it must not use the pool.
     pub fn thread_factory(
         mut self,

@@ -15,23 +15,23 @@ macro_rules! pool_controls {
 
         /// How many workers the pool starts before it lets tasks wait.
         pub fn core_pool_size(&self) -> usize {
-            self.pool.sizing().core
+            self.pool.limits().core
         }
 
         /// How long a surplus worker may be idle before it retires.
         pub fn keep_alive(&self) -> std::time::Duration {
-            self.pool.sizing().keep_alive
+            self.pool.limits().keep_alive
         }
 
         /// Changes the keep-alive time, also for workers that are idle now.
         pub fn set_keep_alive(&self, idle: std::time::Duration) {
             // Only sizes can be invalid.
-            let _ = self.pool.resize(|sizing| sizing.keep_alive = idle);
+            let _ = self.pool.resize(|limits| limits.keep_alive = idle);
         }
 
         /// Changes whether core workers retire after the keep-alive time.
         pub fn allow_core_thread_timeout(&self, allow: bool) {
-            let _ = self.pool.resize(|sizing| sizing.core_times_out = allow);
+            let _ = self.pool.resize(|limits| limits.core_times_out = allow);
         }
 
         /// Starts an idle worker if the pool is below its core size, and returns whether it did.
@@ -40,7 +40,7 @@ macro_rules! pool_controls {
         ///
         /// If the system refuses the thread.
         pub fn prestart_core_thread(&self) -> std::io::Result<bool> {
-            self.pool.prestart($crate::executor::Limit::Core)
+            self.pool.prestart($crate::executor::Bound::Core)
         }
 
         /// Starts idle workers up to the core size, and returns how many.

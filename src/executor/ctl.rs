@@ -48,12 +48,12 @@ pub(super) struct Ctl(AtomicU32);
 
 /// One reading of a [`Ctl`].
 #[derive(Clone, Copy)]
-pub(super) struct Status(u32);
+pub(super) struct CtlValue(u32);
 
 impl Ctl {
     #[inline]
-    pub(super) fn load(&self) -> Status {
-        Status(self.0.load(Ordering::Acquire))
+    pub(super) fn load(&self) -> CtlValue {
+        CtlValue(self.0.load(Ordering::Acquire))
     }
 
     pub(super) fn set_workers(&self, workers: usize) {
@@ -71,7 +71,7 @@ impl Ctl {
     }
 }
 
-impl Status {
+impl CtlValue {
     #[inline]
     pub(super) fn state(self) -> RunState {
         match self.0 >> COUNT_BITS {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use concurrent_queue::ConcurrentQueue;
 use crossbeam_utils::CachePadded;
 
-use super::pool::{Wait, WorkQueue};
+use super::pool::{IdleWait, WorkQueue};
 use super::{RunState, Task};
 use crate::sync::atomic::{AtomicBool, Ordering, fence};
 use crate::sync::{Condvar, Mutex, MutexGuard, wait};
@@ -63,16 +63,16 @@ impl LockFree {
     }
 }
 
-enum Store {
+enum Storage {
     LockFree(Box<LockFree>),
-    /// In `State::tasks`, where room, idle workers and cancelled tasks can be counted exactly.
+    /// In `FifoState::tasks`, where room, idle workers and cancelled tasks can be counted exactly.
     Locked {
         capacity: usize,
     },
 }
 
 #[derive(Default)]
-struct State {
+struct FifoState {
     tasks: VecDeque<Task>,
     closed: bool,
     has_cancelled: bool,
@@ -82,8 +82,8 @@ struct State {
     sleepers: Vec<Arc<Condvar>>,
 }
 
-impl State {
-    fn sweep(&mut self) {
+impl FifoState {
+    fn remove_cancelled(&mut self) {
         if std::mem::take(&mut self.has_cancelled) {
             self.tasks.retain(|task| !task.is_cancelled());
         }
@@ -91,46 +91,46 @@ impl State {
 }
 
 pub(super) struct FifoQueue {
-    store: Store,
-    state: Mutex<State>,
-    /// Whether `State::sleepers` has any, for producers that hold no lock.
+    storage: Storage,
+    state: Mutex<FifoState>,
+    /// Whether `FifoState::sleepers` has any, for producers that hold no lock.
     anyone_sleeps: CachePadded<AtomicBool>,
 }
 
 impl FifoQueue {
     pub(super) fn new(kind: QueueKind) -> Self {
-        let store = match kind.capacity() {
-            None => Store::LockFree(Box::new(LockFree {
+        let storage = match kind.capacity() {
+            None => Storage::LockFree(Box::new(LockFree {
                 tasks: ConcurrentQueue::unbounded(),
                 head_is_busy: CachePadded::default(),
             })),
-            Some(capacity) => Store::Locked { capacity },
+            Some(capacity) => Storage::Locked { capacity },
         };
-        Self { store, state: Mutex::default(), anyone_sleeps: CachePadded::default() }
+        Self { storage, state: Mutex::default(), anyone_sleeps: CachePadded::default() }
     }
 
     /// Gives the task back if the queue is full or closed. After a success, the caller's next
     /// loads are ordered against the fence of a worker that goes to sleep or retires.
     #[inline]
     pub(super) fn offer(&self, task: Task) -> Result<(), Task> {
-        match &self.store {
-            Store::LockFree(store) => {
-                store.tasks.push(task).map_err(|refused| refused.into_inner())?;
+        match &self.storage {
+            Storage::LockFree(storage) => {
+                storage.tasks.push(task).map_err(|refused| refused.into_inner())?;
                 fence(Ordering::SeqCst);
                 if self.anyone_sleeps.load(Ordering::Relaxed) {
                     self.wake_one(self.state.lock());
                 }
                 Ok(())
             }
-            Store::Locked { capacity } => self.offer_locked(task, *capacity, false).map(drop),
+            Storage::Locked { capacity } => self.offer_locked(task, *capacity, false).map(drop),
         }
     }
 
     /// Like `offer`, but makes room by taking out the oldest task, which it returns.
     pub(super) fn displace(&self, task: Task) -> Result<Option<Task>, Task> {
-        match self.store {
-            Store::LockFree(_) => self.offer(task).map(|()| None),
-            Store::Locked { capacity } => self.offer_locked(task, capacity, true),
+        match self.storage {
+            Storage::LockFree(_) => self.offer(task).map(|()| None),
+            Storage::Locked { capacity } => self.offer_locked(task, capacity, true),
         }
     }
 
@@ -138,7 +138,7 @@ impl FifoQueue {
         let mut state = self.state.lock();
         let room = capacity.saturating_add(state.waiting);
         if state.tasks.len() >= room {
-            state.sweep();
+            state.remove_cancelled();
         }
         let is_full = state.tasks.len() >= room;
         if state.closed || is_full && !evict {
@@ -159,21 +159,21 @@ impl FifoQueue {
         self.pop_locked(&mut self.state.lock())
     }
 
-    fn pop_locked(&self, state: &mut State) -> Option<Task> {
-        match &self.store {
-            Store::LockFree(store) => store.tasks.pop().ok(),
-            Store::Locked { .. } => state.tasks.pop_front(),
+    fn pop_locked(&self, state: &mut FifoState) -> Option<Task> {
+        match &self.storage {
+            Storage::LockFree(storage) => storage.tasks.pop().ok(),
+            Storage::Locked { .. } => state.tasks.pop_front(),
         }
     }
 
-    fn wake_one(&self, mut state: MutexGuard<'_, State>) {
+    fn wake_one(&self, mut state: MutexGuard<'_, FifoState>) {
         let Some(sleeper) = state.sleepers.pop() else { return };
         self.publish_sleepers(&state);
         drop(state);
         sleeper.notify_one();
     }
 
-    fn publish_sleepers(&self, state: &State) {
+    fn publish_sleepers(&self, state: &FifoState) {
         self.anyone_sleeps.store(!state.sleepers.is_empty(), Ordering::Relaxed);
     }
 }
@@ -181,18 +181,18 @@ impl FifoQueue {
 impl WorkQueue for FifoQueue {
     #[inline]
     fn poll(&self) -> Option<Task> {
-        match &self.store {
-            Store::LockFree(store) => store.poll(),
+        match &self.storage {
+            Storage::LockFree(storage) => storage.poll(),
             // No spinning: the worker hurries on to `take`, where it counts as waiting.
-            Store::Locked { .. } => self.pop(),
+            Storage::Locked { .. } => self.pop(),
         }
     }
 
-    fn take(&self, idle: &Wait<'_>) -> Option<Task> {
+    fn take(&self, idle: &IdleWait<'_>) -> Option<Task> {
         let mut state = self.state.lock();
         state.waiting += 1;
         let task = loop {
-            state.sleepers.push(idle.bell.clone());
+            state.sleepers.push(idle.wakeup.clone());
             self.publish_sleepers(&state);
             // Either a producer sees this sleeper, or the pop sees its task.
             fence(Ordering::SeqCst);
@@ -201,9 +201,10 @@ impl WorkQueue for FifoQueue {
             let leaves =
                 task.is_some() || idle.is_outdated() || remaining.is_some_and(|it| it.is_zero());
             if !leaves {
-                state = wait(idle.bell, state, remaining.and_then(|it| idle.clock.timeout_for(it)));
+                state =
+                    wait(idle.wakeup, state, remaining.and_then(|it| idle.clock.timeout_for(it)));
             }
-            if let Some(own) = state.sleepers.iter().rposition(|it| Arc::ptr_eq(it, idle.bell)) {
+            if let Some(own) = state.sleepers.iter().rposition(|it| Arc::ptr_eq(it, idle.wakeup)) {
                 state.sleepers.remove(own);
                 self.publish_sleepers(&state);
             }
@@ -224,8 +225,8 @@ impl WorkQueue for FifoQueue {
     fn close(&self, next: RunState) -> Vec<Task> {
         let mut state = self.state.lock();
         state.closed = true;
-        if let Store::LockFree(store) = &self.store {
-            store.tasks.close();
+        if let Storage::LockFree(storage) = &self.storage {
+            storage.tasks.close();
         }
         if next < RunState::Stop {
             return Vec::new();
@@ -234,11 +235,11 @@ impl WorkQueue for FifoQueue {
     }
 
     fn len(&self) -> usize {
-        match &self.store {
-            Store::LockFree(store) => store.tasks.len(),
-            Store::Locked { .. } => {
+        match &self.storage {
+            Storage::LockFree(storage) => storage.tasks.len(),
+            Storage::Locked { .. } => {
                 let mut state = self.state.lock();
-                state.sweep();
+                state.remove_cancelled();
                 state.tasks.len()
             }
         }

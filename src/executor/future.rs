@@ -6,42 +6,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::promise::{Promise, Promised};
-use super::{Panic, Task};
+use super::Task;
+use super::promise::{Promise, PromiseTask, TaskError};
 use crate::sync::Latch;
 
-/// Why a [`TaskFuture`] has no value.
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum TaskError {
-    /// The task panicked.
-    #[error("the task panicked: {0}")]
-    Panicked(Panic),
-    /// The task was cancelled, or dropped before it ran.
-    #[error("the task was cancelled")]
-    Cancelled,
-    /// The wait ended first. The task is unaffected, and can be waited for again.
-    #[error("the task has not finished yet")]
-    TimedOut,
-    /// An earlier wait has returned the result.
-    #[error("the task's result has already been taken")]
-    Taken,
-    /// The task waited for its own future.
-    #[error("a task cannot wait for itself")]
-    Deadlock,
-    /// A periodic task's calendar answered with a time that was not later than the one asked about.
-    #[error("the calendar's next time was not later than the last")]
-    CalendarStuck,
-}
-
-impl From<Panic> for TaskError {
-    fn from(panic: Panic) -> Self {
-        Self::Panicked(panic)
-    }
-}
-
 /// Where a task waits. The ticket means something only to the holder that issued it.
-pub(crate) trait Holder: Send + Sync {
+pub(crate) trait QueueHandle: Send + Sync {
     /// Gives up the place of a task that has been cancelled.
     fn release(&self, ticket: u64);
 
@@ -65,7 +35,7 @@ pub(crate) trait Holder: Send + Sync {
 /// ```
 pub struct TaskFuture<T> {
     promise: Arc<Promise<T>>,
-    holder: Option<Arc<dyn Holder>>,
+    holder: Option<Arc<dyn QueueHandle>>,
     ticket: u64,
 }
 
@@ -75,7 +45,7 @@ impl<T: Send + 'static> TaskFuture<T> {
     /// Unlike with `submit`, the future outlives a rejection, so the task can be offered again.
     pub fn pair(body: impl FnOnce() -> T + Send + 'static) -> (Task, Self) {
         let promise = Promise::once(body);
-        (Task::from_work(Promised(promise.clone())), Self { promise, holder: None, ticket: 0 })
+        (Task::from_work(PromiseTask(promise.clone())), Self { promise, holder: None, ticket: 0 })
     }
 
     /// A function that does what [`cancel`](Self::cancel) does, for use while the future is being
@@ -87,7 +57,7 @@ impl<T: Send + 'static> TaskFuture<T> {
 }
 
 impl<T> TaskFuture<T> {
-    pub(crate) fn new(promise: Arc<Promise<T>>, holder: Arc<dyn Holder>, ticket: u64) -> Self {
+    pub(crate) fn new(promise: Arc<Promise<T>>, holder: Arc<dyn QueueHandle>, ticket: u64) -> Self {
         Self { promise, holder: Some(holder), ticket }
     }
 

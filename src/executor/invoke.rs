@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::{ExecutorService, Rejected, TaskError, TaskFuture};
+use super::{Rejected, TaskError, TaskFuture};
 
-/// Why [`ExecutorService::invoke_any`] has no value.
+/// Why [`ExecutorService::invoke_any`](crate::ExecutorService::invoke_any) has no value.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvokeAnyError<E> {
@@ -59,13 +59,12 @@ impl<T> Drop for Batch<T> {
 }
 
 pub(super) fn all<T: Send + 'static>(
-    executor: &impl ExecutorService,
-    tasks: impl IntoIterator<Item = impl FnOnce() -> T + Send + 'static>,
+    submissions: impl Iterator<Item = Result<TaskFuture<T>, Rejected>>,
     timeout: Option<Duration>,
 ) -> Result<Vec<Result<T, TaskError>>, Rejected> {
     let mut batch = Batch::new(timeout);
-    for task in tasks {
-        batch.futures.push(executor.submit(task)?);
+    for submission in submissions {
+        batch.futures.push(submission?);
     }
     let results = (0..batch.futures.len()).map(|index| {
         let remaining = batch.remaining();
@@ -78,28 +77,24 @@ pub(super) fn all<T: Send + 'static>(
 }
 
 /// Announces that a task is ending, whether it returns, panics or is dropped unrun.
-struct Ending(usize, mpsc::Sender<usize>);
+pub(super) struct NotifyOnDrop(usize, mpsc::Sender<usize>);
 
-impl Drop for Ending {
+impl Drop for NotifyOnDrop {
     fn drop(&mut self) {
-        // Nobody listens once there is a winner.
+        // The receiver is gone if another task has already succeeded.
         let _ = self.1.send(self.0);
     }
 }
 
-pub(super) fn any<T: Send + 'static, E: Send + 'static>(
-    executor: &impl ExecutorService,
-    tasks: impl IntoIterator<Item = impl FnOnce() -> Result<T, E> + Send + 'static>,
+pub(super) fn any<F, T: Send + 'static, E: Send + 'static>(
+    tasks: impl IntoIterator<Item = F>,
     timeout: Option<Duration>,
+    submit: impl Fn(F, NotifyOnDrop) -> Result<TaskFuture<Result<T, E>>, Rejected>,
 ) -> Result<T, InvokeAnyError<E>> {
     let mut batch = Batch::new(timeout);
     let (sender, endings) = mpsc::channel();
     for (index, task) in tasks.into_iter().enumerate() {
-        let ending = Ending(index, sender.clone());
-        batch.futures.push(executor.submit(move || {
-            let _ending = ending;
-            task()
-        })?);
+        batch.futures.push(submit(task, NotifyOnDrop(index, sender.clone()))?);
     }
     if batch.futures.is_empty() {
         return Err(InvokeAnyError::NoTasks);

@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::builder::{ConfigError, Sizing, Threads};
+use super::config::{ConfigError, SizeLimits, ThreadConfig};
 use super::ctl::Ctl;
-use super::token::Signal;
+use super::token::CancelFlag;
 use super::worker::Worker;
 use super::{Panic, RejectReason, RunState, Task};
 use crate::clock::{Clock, ClockListener, Deadline};
@@ -21,7 +21,7 @@ pub(crate) trait WorkQueue: Send + Sync + 'static {
     }
 
     /// Blocks for a task, until the wait's deadline or until it is outdated.
-    fn take(&self, idle: &Wait<'_>) -> Option<Task>;
+    fn take(&self, idle: &IdleWait<'_>) -> Option<Task>;
 
     /// Makes every `take` check its deadline, and whether it is outdated.
     fn wake_all(&self);
@@ -35,19 +35,19 @@ pub(crate) trait WorkQueue: Send + Sync + 'static {
     fn prepare_thread(&self) {}
 }
 
-/// The terms on which a worker waits for a task.
-pub(crate) struct Wait<'a> {
+/// How long an idle worker waits for a task, and what ends the wait early.
+pub(crate) struct IdleWait<'a> {
     /// When the worker may retire.
     pub(crate) until: Option<Deadline>,
     pub(super) clock: &'a dyn Clock,
     /// The worker's own, so that a queue can choose whom to wake.
-    pub(super) bell: &'a Arc<Condvar>,
+    pub(super) wakeup: &'a Arc<Condvar>,
     pub(super) revision: &'a AtomicUsize,
     pub(super) decided_at: usize,
 }
 
-impl Wait<'_> {
-    /// Whether the pool has changed since the terms were set. Ask under the queue's lock.
+impl IdleWait<'_> {
+    /// Whether the pool has changed since the worker chose to wait. Ask under the queue's lock.
     pub(crate) fn is_outdated(&self) -> bool {
         self.revision.load(Ordering::Acquire) != self.decided_at
     }
@@ -76,10 +76,10 @@ impl Stats {
     }
 }
 
-/// The worker set. Its lock orders every change of size or state; tasks pass without it.
-pub(super) struct Crew {
+/// Its lock orders every change of size or state; tasks pass without it.
+pub(super) struct WorkerSet {
     pub(super) workers: Vec<Arc<Worker>>,
-    pub(super) sizing: Sizing,
+    pub(super) limits: SizeLimits,
     pub(super) completed_by_retired: u64,
     largest: usize,
     started: usize,
@@ -87,7 +87,7 @@ pub(super) struct Crew {
 
 /// The size up to which a new worker may take the pool.
 #[derive(Clone, Copy)]
-pub(crate) enum Limit {
+pub(crate) enum Bound {
     One,
     Core,
     Maximum,
@@ -97,33 +97,38 @@ pub(crate) struct Pool<Q> {
     pub(crate) queue: Q,
     pub(crate) clock: Arc<dyn Clock>,
     pub(super) ctl: Ctl,
-    pub(super) crew: Mutex<Crew>,
-    /// Copies of `Crew::sizing`, for the paths that take no lock.
+    pub(super) worker_set: Mutex<WorkerSet>,
+    /// Copies of `WorkerSet::limits`, for the paths that take no lock.
     core: AtomicUsize,
     pub(super) maximum: AtomicUsize,
-    /// Counts the changes that a waiting worker must hear of.
+    /// Counts the changes, such as resizing, after which an idle worker may have to retire.
     pub(super) revision: AtomicUsize,
-    pub(super) threads: Threads,
-    pub(super) stop: Arc<Signal>,
+    pub(super) threads: ThreadConfig,
+    pub(super) stop: Arc<CancelFlag>,
     terminated: Latch,
 }
 
 impl<Q: WorkQueue> Pool<Q> {
     pub(super) fn new(
         queue: Q,
-        sizing: Sizing,
-        threads: Threads,
+        limits: SizeLimits,
+        threads: ThreadConfig,
         clock: Arc<dyn Clock>,
     ) -> Arc<Self> {
-        let crew =
-            Crew { workers: Vec::new(), sizing, completed_by_retired: 0, largest: 0, started: 0 };
+        let set = WorkerSet {
+            workers: Vec::new(),
+            limits,
+            completed_by_retired: 0,
+            largest: 0,
+            started: 0,
+        };
         let pool = Arc::new(Self {
             queue,
             clock,
             ctl: Ctl::default(),
-            crew: Mutex::new(crew),
-            core: AtomicUsize::new(sizing.core),
-            maximum: AtomicUsize::new(sizing.maximum),
+            worker_set: Mutex::new(set),
+            core: AtomicUsize::new(limits.core),
+            maximum: AtomicUsize::new(limits.maximum),
             revision: AtomicUsize::new(0),
             threads,
             stop: Arc::default(),
@@ -157,61 +162,61 @@ impl<Q: WorkQueue> Pool<Q> {
     pub(crate) fn add_worker(
         self: &Arc<Self>,
         first: &mut Option<Task>,
-        limit: Limit,
+        limit: Bound,
     ) -> Result<(), RejectReason> {
-        let mut crew = self.crew.lock();
+        let mut set = self.worker_set.lock();
         if self.is_finished() || first.is_some() && self.run_state() > RunState::Running {
             return Err(RejectReason::Shutdown);
         }
         let limit = match limit {
-            Limit::One => 1,
-            Limit::Core if first.is_some() => crew.sizing.core.max(1),
-            Limit::Core => crew.sizing.core,
-            Limit::Maximum => crew.sizing.maximum,
+            Bound::One => 1,
+            Bound::Core if first.is_some() => set.limits.core.max(1),
+            Bound::Core => set.limits.core,
+            Bound::Maximum => set.limits.maximum,
         };
-        if crew.workers.len() >= limit {
+        if set.workers.len() >= limit {
             return Err(RejectReason::Saturated);
         }
         let worker =
-            Worker::spawn(self, crew.started + 1, first).map_err(RejectReason::ThreadStart)?;
-        crew.started += 1;
-        crew.workers.push(worker);
-        crew.largest = crew.largest.max(crew.workers.len());
-        self.ctl.set_workers(crew.workers.len());
+            Worker::spawn(self, set.started + 1, first).map_err(RejectReason::ThreadStart)?;
+        set.started += 1;
+        set.workers.push(worker);
+        set.largest = set.largest.max(set.workers.len());
+        self.ctl.set_workers(set.workers.len());
         Ok(())
     }
 
     /// Starts an idle worker if the pool is below `limit`, and returns whether it did.
-    pub(crate) fn prestart(self: &Arc<Self>, limit: Limit) -> io::Result<bool> {
+    pub(crate) fn prestart(self: &Arc<Self>, limit: Bound) -> io::Result<bool> {
         match self.add_worker(&mut None, limit) {
             Err(RejectReason::ThreadStart(error)) => Err(error),
             result => Ok(result.is_ok()),
         }
     }
 
-    pub(crate) fn sizing(&self) -> Sizing {
-        self.crew.lock().sizing
+    pub(crate) fn limits(&self) -> SizeLimits {
+        self.worker_set.lock().limits
     }
 
     pub(crate) fn resize(
         self: &Arc<Self>,
-        change: impl FnOnce(&mut Sizing),
+        change: impl FnOnce(&mut SizeLimits),
     ) -> Result<(), ConfigError> {
-        let mut crew = self.crew.lock();
-        let (old, mut new) = (crew.sizing, crew.sizing);
+        let mut set = self.worker_set.lock();
+        let (old, mut new) = (set.limits, set.limits);
         change(&mut new);
-        crew.sizing = new.validated()?;
+        set.limits = new.validated()?;
         self.core.store(new.core, Ordering::Relaxed);
         self.maximum.store(new.maximum, Ordering::Relaxed);
-        let has_surplus = crew.workers.len() > new.kept();
-        drop(crew);
+        let has_surplus = set.workers.len() > new.kept();
+        drop(set);
 
         if has_surplus && new != old {
-            self.revise();
+            self.wake_idle_workers();
         }
         for _ in 0..new.core.saturating_sub(old.core).min(self.queue.len()) {
             // If no thread can be had, the present workers serve the backlog.
-            if self.add_worker(&mut None, Limit::Core).is_err() {
+            if self.add_worker(&mut None, Bound::Core).is_err() {
                 break;
             }
         }
@@ -219,12 +224,12 @@ impl<Q: WorkQueue> Pool<Q> {
     }
 
     /// Sends every waiting worker back to decide afresh whether to stay.
-    pub(super) fn revise(&self) {
+    pub(super) fn wake_idle_workers(&self) {
         self.revision.fetch_add(1, Ordering::Release);
         self.queue.wake_all();
     }
 
-    /// Whether workers have nothing more to do, ever.
+    /// Whether the pool is shut down and no queued task remains to be run.
     pub(super) fn is_finished(&self) -> bool {
         match self.run_state() {
             RunState::Running => false,
@@ -235,12 +240,12 @@ impl<Q: WorkQueue> Pool<Q> {
 
     /// Moves on to `Shutdown` or `Stop`, and returns the tasks that will not run because of it.
     fn advance(&self, next: RunState) -> Vec<Task> {
-        let crew = self.crew.lock();
+        let set = self.worker_set.lock();
         // Closed first: whoever sees the new state and an empty queue can rely on its staying empty.
         let unrun = self.queue.close(next);
         self.ctl.advance(next);
-        drop(crew);
-        self.revise();
+        drop(set);
+        self.wake_idle_workers();
         unrun
     }
 
@@ -259,31 +264,30 @@ impl<Q: WorkQueue> Pool<Q> {
 
     /// To be called when a worker has left, or a task has left the queue other than to a worker:
     /// either can be what the remaining workers, or termination, are waiting for.
-    pub(crate) fn reconsider(&self) {
-        let crew = self.crew.lock();
-        let last_may_retire = crew.workers.len() == 1 && crew.sizing.kept() == 0;
-        drop(crew);
+    pub(crate) fn recheck_idle_workers(&self) {
+        let set = self.worker_set.lock();
+        let last_may_retire = set.workers.len() == 1 && set.limits.kept() == 0;
+        drop(set);
         if last_may_retire || self.is_finished() {
-            self.revise();
+            self.wake_idle_workers();
             self.try_terminate();
         }
     }
 
     fn try_terminate(&self) {
-        let crew = self.crew.lock();
-        if !crew.workers.is_empty() || !self.is_finished() || self.run_state() >= RunState::Tidying
-        {
+        let set = self.worker_set.lock();
+        if !set.workers.is_empty() || !self.is_finished() || self.run_state() >= RunState::Tidying {
             return;
         }
         self.ctl.advance(RunState::Tidying);
-        drop(crew);
+        drop(set);
         if let Some(hook) = &self.threads.terminated {
             // In scope, so that a hook which waits for its own pool is refused.
             drop::<Result<(), Panic>>(self.stop.scope(hook));
         }
-        let crew = self.crew.lock();
+        let set = self.worker_set.lock();
         self.ctl.advance(RunState::Terminated);
-        drop(crew);
+        drop(set);
         self.terminated.open();
     }
 
@@ -301,19 +305,19 @@ impl<Q: WorkQueue> Pool<Q> {
     }
 
     pub(crate) fn pool_size(&self) -> usize {
-        self.crew.lock().workers.len()
+        self.worker_set.lock().workers.len()
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let crew = self.crew.lock();
+        let set = self.worker_set.lock();
         let mut stats = Stats {
-            pool_size: crew.workers.len(),
-            largest_pool_size: crew.largest,
+            pool_size: set.workers.len(),
+            largest_pool_size: set.largest,
             active: 0,
             queued: self.queue.len(),
-            completed: crew.completed_by_retired,
+            completed: set.completed_by_retired,
         };
-        for progress in crew.workers.iter().map(|worker| worker.progress()) {
+        for progress in set.workers.iter().map(|worker| worker.progress()) {
             stats.active += usize::from(progress.is_active());
             stats.completed += progress.completed();
         }

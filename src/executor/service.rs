@@ -87,7 +87,7 @@ pub trait ExecutorService: Executor {
     where
         Self: Sized,
     {
-        invoke::all(self, tasks, timeout)
+        invoke::all(tasks.into_iter().map(|task| self.submit(task)), timeout)
     }
 
     /// Runs `tasks` until one returns `Ok`, returns that value, and cancels the others.
@@ -103,6 +103,11 @@ pub trait ExecutorService: Executor {
     where
         Self: Sized,
     {
-        invoke::any(self, tasks, timeout)
+        invoke::any(tasks, timeout, |task, notify| {
+            self.submit(move || {
+                let _notify = notify;
+                task()
+            })
+        })
     }
 }

@@ -8,7 +8,7 @@ use smallbox::{SmallBox, smallbox};
 use super::Panic;
 
 /// What can stand behind a [`Task`]: a bare closure, or one with a future.
-pub(crate) trait Work: Send {
+pub(crate) trait Runnable: Send {
     /// Does nothing if called again.
     fn run(&mut self) -> Result<(), Panic>;
 
@@ -20,7 +20,7 @@ pub(crate) trait Work: Send {
 /// A `Box<dyn FnOnce()>` cannot be stored inline, so the closure is moved out of an option.
 struct Closure<F>(Option<F>);
 
-impl<F: FnOnce() + Send> Work for Closure<F> {
+impl<F: FnOnce() + Send> Runnable for Closure<F> {
     fn run(&mut self) -> Result<(), Panic> {
         self.0.take().map_or(Ok(()), Panic::catch)
     }
@@ -29,7 +29,7 @@ impl<F: FnOnce() + Send> Work for Closure<F> {
 /// A closure that has not run yet. A small one (up to three words) needs no allocation.
 ///
 /// Dropping a task cancels its future, if it has one.
-pub struct Task(SmallBox<dyn Work, [usize; 3]>);
+pub struct Task(SmallBox<dyn Runnable, [usize; 3]>);
 
 impl Task {
     /// Wraps a closure.
@@ -49,7 +49,7 @@ impl Task {
     }
 
     #[inline]
-    pub(crate) fn from_work(work: impl Work + 'static) -> Self {
+    pub(crate) fn from_work(work: impl Runnable + 'static) -> Self {
         Self(smallbox!(work))
     }
 
@@ -66,7 +66,7 @@ impl fmt::Debug for Task {
 }
 
 /// A task with one word of inline room, for where millions may wait for long.
-pub(crate) struct CompactTask(SmallBox<dyn Work, S1>);
+pub(crate) struct CompactTask(SmallBox<dyn Runnable, S1>);
 
 impl CompactTask {
     #[inline]
@@ -75,7 +75,7 @@ impl CompactTask {
     }
 
     #[inline]
-    pub(crate) fn from_work(work: impl Work + 'static) -> Self {
+    pub(crate) fn from_work(work: impl Runnable + 'static) -> Self {
         Self(smallbox!(work))
     }
 

@@ -5,10 +5,55 @@ use std::sync::Arc;
 
 use super::fifo::FifoQueue;
 use super::{
-    Builder, ConfigError, Executor, ExecutorService, Holder, Limit, Pool, Promise, Promised,
-    QueueKind, RejectReason, Rejected, RejectionPolicy, RunState, Task, TaskFuture, pool_controls,
+    Bound, Builder, ConfigError, Executor, ExecutorService, Pool, Promise, PromiseTask,
+    QueueHandle, QueueKind, RejectReason, Rejected, RunState, Task, TaskFuture, pool_controls,
     pool_lifecycle,
 };
+
+type Handler = dyn Fn(Rejected, &ThreadPoolExecutor) -> Result<(), Rejected> + Send + Sync;
+
+/// What a [`ThreadPoolExecutor`] does with a task when it is saturated.
+///
+/// The built-in policies apply to nothing else: after shutdown, or when a thread cannot be started,
+/// `execute` returns the error.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum RejectionPolicy {
+    /// `execute` returns an error that gives the task back.
+    #[default]
+    Abort,
+    /// The caller runs the task, which slows it to the pool's pace. Hooks and statistics do not
+    /// see the task, and as on a worker, its panic does not reach the caller.
+    CallerRuns,
+    /// The new task is dropped.
+    Discard,
+    /// The task that has waited longest is dropped to make room.
+    DiscardOldest,
+    /// A function decides; see [`RejectionPolicy::custom`].
+    Custom(Arc<Handler>),
+}
+
+impl RejectionPolicy {
+    /// Calls `handler` on the caller's thread for every rejection, whatever its reason. What it
+    /// returns, `execute` returns.
+    pub fn custom(
+        handler: impl Fn(Rejected, &ThreadPoolExecutor) -> Result<(), Rejected> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Custom(Arc::new(handler))
+    }
+}
+
+impl fmt::Debug for RejectionPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Abort => "Abort",
+            Self::CallerRuns => "CallerRuns",
+            Self::Discard => "Discard",
+            Self::DiscardOldest => "DiscardOldest",
+            Self::Custom(_) => "Custom(..)",
+        })
+    }
+}
 
 /// The settings that only a [`ThreadPoolExecutor`] has; see [`Builder`].
 #[derive(Debug, Default)]
@@ -94,7 +139,7 @@ impl ThreadPoolExecutor {
 
     /// How far the pool grows when its queue is full.
     pub fn maximum_pool_size(&self) -> usize {
-        self.pool.sizing().maximum
+        self.pool.limits().maximum
     }
 
     /// Changes the core size. New workers start at once for queued tasks; surplus ones retire
@@ -104,7 +149,7 @@ impl ThreadPoolExecutor {
     ///
     /// If `size` is above the maximum.
     pub fn set_core_pool_size(&self, size: usize) -> Result<(), ConfigError> {
-        self.pool.resize(|sizing| sizing.core = size)
+        self.pool.resize(|limits| limits.core = size)
     }
 
     /// Changes the maximum size. Surplus workers retire as soon as their tasks end.
@@ -113,11 +158,11 @@ impl ThreadPoolExecutor {
     ///
     /// If `size` is 0 or below the core size.
     pub fn set_maximum_pool_size(&self, size: usize) -> Result<(), ConfigError> {
-        self.pool.resize(|sizing| sizing.maximum = size)
+        self.pool.resize(|limits| limits.maximum = size)
     }
 
     /// Gives the task to a new worker, or else returns it with the reason.
-    fn start_worker(&self, task: Task, limit: Limit) -> Result<(), (Task, RejectReason)> {
+    fn start_worker(&self, task: Task, limit: Bound) -> Result<(), (Task, RejectReason)> {
         let mut first = Some(task);
         let refusal = self.pool.add_worker(&mut first, limit).err();
         first.zip(refusal).map_or(Ok(()), Err)
@@ -125,7 +170,7 @@ impl ThreadPoolExecutor {
 
     #[cold]
     fn admit_below_core(&self, task: Task) -> Result<(), Rejected> {
-        match self.start_worker(task, Limit::Core) {
+        match self.start_worker(task, Bound::Core) {
             Ok(()) => Ok(()),
             Err((task, reason @ RejectReason::ThreadStart(_))) if self.pool.has_no_workers() => {
                 self.reject(task, reason)
@@ -148,25 +193,25 @@ impl ThreadPoolExecutor {
     /// The last worker may have retired just before a task was queued.
     #[inline]
     fn ensure_worker(&self) {
-        if self.pool.has_no_workers() && self.pool.prestart(Limit::One).is_err() {
-            self.stand_in_for_worker();
+        if self.pool.has_no_workers() && self.pool.prestart(Bound::One).is_err() {
+            self.run_queue_on_caller();
         }
     }
 
     /// The task is accepted and cannot be taken back, and this is the only thread to be had.
     #[cold]
-    fn stand_in_for_worker(&self) {
+    fn run_queue_on_caller(&self) {
         while self.pool.has_no_workers()
             && let Some(task) = self.pool.queue.pop()
         {
             drop(task.run());
         }
-        self.pool.reconsider();
+        self.pool.recheck_idle_workers();
     }
 
     #[cold]
     fn grow(&self, task: Task) -> Result<(), Rejected> {
-        self.start_worker(task, Limit::Maximum).or_else(|(task, reason)| self.reject(task, reason))
+        self.start_worker(task, Bound::Maximum).or_else(|(task, reason)| self.reject(task, reason))
     }
 
     fn reject(&self, task: Task, reason: RejectReason) -> Result<(), Rejected> {
@@ -207,16 +252,16 @@ impl ExecutorService for ThreadPoolExecutor {
         body: impl FnOnce() -> T + Send + 'static,
     ) -> Result<TaskFuture<T>, Rejected> {
         let promise = Promise::once(body);
-        self.execute_task(Task::from_work(Promised(promise.clone())))?;
+        self.execute_task(Task::from_work(PromiseTask(promise.clone())))?;
         Ok(TaskFuture::new(promise, self.pool.clone(), 0))
     }
 }
 
-impl Holder for Pool<FifoQueue> {
+impl QueueHandle for Pool<FifoQueue> {
     fn release(&self, _ticket: u64) {
         self.queue.note_cancellation();
         if self.run_state() > RunState::Running {
-            self.reconsider();
+            self.recheck_idle_workers();
         }
     }
 }

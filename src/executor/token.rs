@@ -10,41 +10,41 @@ use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Latch, Mutex, thread_local};
 
 thread_local! {
-    /// The signals that concern what this thread is doing: its pool's, then its task's.
+    /// The flags that concern what this thread is doing: its pool's, then its task's.
     #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
-    static IN_SCOPE: RefCell<Vec<Arc<Signal>>> = RefCell::new(Vec::new());
+    static IN_SCOPE: RefCell<Vec<Arc<CancelFlag>>> = RefCell::new(Vec::new());
 }
 
-/// Shared between all the signals of a token, of which the first to be raised runs it.
+/// Shared between all the flags of a token, of which the first to be raised runs it.
 type Callback = Arc<Mutex<Option<Task>>>;
 
 /// One cause for cancellation: a pool's `shutdown_now`, or a future's `cancel`.
 #[derive(Default)]
-pub(crate) struct Signal {
+pub(crate) struct CancelFlag {
     raised: AtomicBool,
     callbacks: Mutex<Vec<Callback>>,
 }
 
-impl Signal {
+impl CancelFlag {
     pub(crate) fn raise(&self) {
         self.raised.store(true, Ordering::Release);
         let callbacks = std::mem::take(&mut *self.callbacks.lock());
         callbacks.iter().for_each(call);
     }
 
-    /// Runs `body` with this signal in the current token.
+    /// Runs `body` with this flag in the current token.
     pub(crate) fn scope<T>(self: &Arc<Self>, body: impl FnOnce() -> T) -> Result<T, Panic> {
         // While a thread's locals are being destroyed, tasks run without a token.
-        let _ = IN_SCOPE.try_with(|signals| signals.borrow_mut().push(self.clone()));
+        let _ = IN_SCOPE.try_with(|flags| flags.borrow_mut().push(self.clone()));
         let result = Panic::catch(body);
-        let _ = IN_SCOPE.try_with(|signals| signals.borrow_mut().pop());
+        let _ = IN_SCOPE.try_with(|flags| flags.borrow_mut().pop());
         result
     }
 
     /// Whether the caller is inside [`Self::scope`], and so must not wait for it to end.
     pub(crate) fn is_in_scope(self: &Arc<Self>) -> bool {
         IN_SCOPE
-            .try_with(|signals| signals.borrow().iter().any(|it| Arc::ptr_eq(it, self)))
+            .try_with(|flags| flags.borrow().iter().any(|it| Arc::ptr_eq(it, self)))
             .unwrap_or(false)
     }
 }
@@ -77,18 +77,18 @@ fn call(callback: &Callback) {
 /// ```
 #[derive(Clone)]
 pub struct CancellationToken {
-    signals: Vec<Arc<Signal>>,
+    flags: Vec<Arc<CancelFlag>>,
 }
 
 impl CancellationToken {
     /// The token of the task that this thread is running. Outside a task it is never cancelled.
     pub fn current() -> Self {
-        Self { signals: IN_SCOPE.try_with(|signals| signals.borrow().clone()).unwrap_or_default() }
+        Self { flags: IN_SCOPE.try_with(|flags| flags.borrow().clone()).unwrap_or_default() }
     }
 
     /// Whether the task should end.
     pub fn is_cancelled(&self) -> bool {
-        self.signals.iter().any(|signal| signal.raised.load(Ordering::Acquire))
+        self.flags.iter().any(|flag| flag.raised.load(Ordering::Acquire))
     }
 
     /// Sleeps for `duration` of real time.
@@ -107,10 +107,10 @@ impl CancellationToken {
     /// If the token is already cancelled, calls it now.
     pub fn on_cancel(&self, wake: impl FnOnce() + Send + 'static) -> OnCancel {
         let callback = Arc::new(Mutex::new(Some(Task::new(wake))));
-        for signal in &self.signals {
-            signal.callbacks.lock().push(callback.clone());
+        for flag in &self.flags {
+            flag.callbacks.lock().push(callback.clone());
         }
-        // A signal raised before the push has not seen the callback.
+        // A flag raised before the push has not seen the callback.
         if self.is_cancelled() {
             call(&callback);
         }
@@ -134,8 +134,8 @@ pub struct OnCancel {
 
 impl Drop for OnCancel {
     fn drop(&mut self) {
-        for signal in &self.token.signals {
-            signal.callbacks.lock().retain(|it| !Arc::ptr_eq(it, &self.callback));
+        for flag in &self.token.flags {
+            flag.callbacks.lock().retain(|it| !Arc::ptr_eq(it, &self.callback));
         }
     }
 }

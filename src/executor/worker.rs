@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use super::pool::{Pool, Wait, WorkQueue};
+use super::pool::{IdleWait, Pool, WorkQueue};
 use super::{Panic, RunState, Task};
 use crate::clock::Deadline;
 use crate::sync::atomic::{AtomicU64, Ordering, fence};
@@ -29,7 +29,7 @@ pub(super) struct Worker {
     /// Here rather than in the thread's closure, which is lost if the thread cannot start.
     first: Mutex<Option<Task>>,
     progress: CachePadded<AtomicU64>,
-    bell: Arc<Condvar>,
+    wakeup: Arc<Condvar>,
 }
 
 impl Worker {
@@ -42,10 +42,10 @@ impl Worker {
         let worker = Arc::new(Self {
             first: Mutex::new(first.take()),
             progress: CachePadded::default(),
-            bell: Arc::default(),
+            wakeup: Arc::default(),
         });
         let (own, pool) = (worker.clone(), pool.clone());
-        match thread.spawn(move || own.live(&pool)) {
+        match thread.spawn(move || own.run_worker(&pool)) {
             Ok(_detached) => Ok(worker),
             Err(error) => {
                 *first = worker.first.lock().take();
@@ -58,7 +58,7 @@ impl Worker {
         Progress(self.progress.load(Ordering::Acquire))
     }
 
-    fn live<Q: WorkQueue>(&self, pool: &Pool<Q>) {
+    fn run_worker<Q: WorkQueue>(&self, pool: &Pool<Q>) {
         pool.queue.prepare_thread();
         let served = pool.stop.scope(|| {
             if let Some(hook) = &pool.threads.on_thread_start {
@@ -66,21 +66,21 @@ impl Worker {
             }
             let first = self.first.lock().take();
             if let Some(task) = first {
-                self.run(pool, task);
+                self.run_task(pool, task);
             }
             while let Some(task) = self.next_task(pool) {
-                self.run(pool, task);
+                self.run_task(pool, task);
             }
         });
-        // Only a broken clock can have panicked, and there is no working without one.
+        // Panics of tasks and hooks are caught, so this one is the clock's, which a worker needs.
         if let Err(panic) = served {
             panic.resume();
         }
-        pool.reconsider();
+        pool.recheck_idle_workers();
     }
 
     #[inline]
-    fn run<Q>(&self, pool: &Pool<Q>, task: Task) {
+    fn run_task<Q>(&self, pool: &Pool<Q>, task: Task) {
         if task.is_cancelled() {
             return Panic::contain(|| drop(task));
         }
@@ -98,7 +98,7 @@ impl Worker {
         self.progress.store(progress + 2, Ordering::Release);
     }
 
-    /// Returns `None` once this worker has left the crew.
+    /// Returns `None` once this worker has left the pool.
     #[inline]
     fn next_task<Q: WorkQueue>(&self, pool: &Pool<Q>) -> Option<Task> {
         let status = pool.ctl.load();
@@ -117,31 +117,36 @@ impl Worker {
         let mut has_waited = false;
         loop {
             let decided_at = pool.revision.load(Ordering::Acquire);
-            let mut crew = pool.crew.lock();
-            let (workers, sizing) = (crew.workers.len(), crew.sizing);
-            let mut until = (workers > sizing.kept()).then(|| {
+            let mut set = pool.worker_set.lock();
+            let (workers, limits) = (set.workers.len(), set.limits);
+            let mut until = (workers > limits.kept()).then(|| {
                 let since = *idle_since.get_or_insert_with(|| clock.elapsed());
-                Deadline::Elapsed(since.saturating_add(sizing.keep_alive))
+                Deadline::Elapsed(since.saturating_add(limits.keep_alive))
             });
             let timed_out = has_waited && until.is_some_and(|it| it.remaining(clock).is_zero());
             let is_finished = pool.is_finished();
 
-            if is_finished || timed_out || workers > sizing.maximum {
+            if is_finished || timed_out || workers > limits.maximum {
                 pool.ctl.set_workers(workers - 1);
                 // Either a producer sees that no worker is left, or this check sees its task.
                 fence(Ordering::SeqCst);
                 if is_finished || workers > 1 || pool.queue.len() == 0 {
-                    crew.workers.retain(|worker| !std::ptr::eq(&**worker, self));
-                    crew.completed_by_retired += self.progress().completed();
+                    set.workers.retain(|worker| !std::ptr::eq(&**worker, self));
+                    set.completed_by_retired += self.progress().completed();
                     return None;
                 }
                 pool.ctl.set_workers(workers);
                 until = None;
             }
-            drop(crew);
+            drop(set);
 
-            let idle =
-                Wait { until, clock, bell: &self.bell, revision: &pool.revision, decided_at };
+            let idle = IdleWait {
+                until,
+                clock,
+                wakeup: &self.wakeup,
+                revision: &pool.revision,
+                decided_at,
+            };
             if let Some(task) = pool.queue.take(&idle) {
                 return Some(task);
             }

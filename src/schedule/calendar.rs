@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use chrono::DateTime;
 
 use super::pattern::{DAY, Pattern};
-use super::zone::Occurrence;
-use super::{CronError, CronReader, Time, Zone, stable_hash};
+use super::zone::LocalResult;
+use super::{Time, Zone, stable_hash};
 
 /// A set of due instants: a cron expression, an aligned period, or a single time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,10 +37,6 @@ pub struct Span {
 }
 
 impl Calendar {
-    pub fn cron(expression: &str, zone: Zone) -> Result<Self, CronError> {
-        CronReader::default().calendar(expression, zone)
-    }
-
     /// Multiples of `period` since the Unix epoch; whole days fall on midnight in `zone`.
     pub fn every(period: Duration, zone: Zone) -> Self {
         let millis = period.as_millis().clamp(1, 1 << 60) as i64;
@@ -142,31 +138,31 @@ impl Calendar {
             Rule::Cron(pattern) if pattern.fixed_time => {
                 self.next_fixed(second, |from| pattern.next_from(from))
             }
-            Rule::Cron(pattern) => self.next_on_the_clock(second, pattern),
+            Rule::Cron(pattern) => self.next_wildcard(second, pattern),
         };
         next.map(|second| second * 1000)
     }
 
-    /// Each reading is due once: at the end of a gap that skips it, or in the first pass of a fold.
-    fn next_fixed(&self, after: i64, next_reading: impl Fn(i64) -> Option<i64>) -> Option<i64> {
-        let mut reading = after + self.zone.offset_at(after);
+    /// Each local time is due once: at the end of a gap that skips it, or in a fold's first pass.
+    fn next_fixed(&self, after: i64, next_local: impl Fn(i64) -> Option<i64>) -> Option<i64> {
+        let mut civil = after + self.zone.offset_at(after);
         loop {
-            reading = next_reading(reading + 1)?;
-            let (Occurrence::Once(due) | Occurrence::Skipped(due) | Occurrence::Twice(due, _)) =
-                self.zone.occurrence(reading);
+            civil = next_local(civil + 1)?;
+            let (LocalResult::Once(due) | LocalResult::Skipped(due) | LocalResult::Twice(due, _)) =
+                self.zone.resolve(civil);
             if due > after {
                 return Some(due);
             }
         }
     }
 
-    /// Due whenever the clocks show a matching reading: never in a gap, and twice in a fold.
-    fn next_on_the_clock(&self, after: i64, pattern: &Pattern) -> Option<i64> {
+    /// Due whenever the clocks show a matching local time: never in a gap, and twice in a fold.
+    fn next_wildcard(&self, after: i64, pattern: &Pattern) -> Option<i64> {
         let mut from = after + 1;
         loop {
             let offset = self.zone.offset_at(from);
-            let due = pattern.next_from(from + offset).map(|reading| reading - offset);
-            // With no later reading, only a fold that is about to begin can bring one back.
+            let due = pattern.next_from(from + offset).map(|civil| civil - offset);
+            // With no later local time, only a fold that is about to begin can bring one back.
             let horizon = due.unwrap_or(after + DAY);
             match self.zone.change_after(from) {
                 Some(change) if change <= horizon => from = change,

@@ -45,7 +45,7 @@ pub enum CronFault {
     Never,
 }
 
-/// Reads expressions. It remembers the items it has met, so one reader should serve a whole file.
+/// Reads expressions. It caches each item's values, so one reader should serve a whole file.
 #[derive(Default)]
 pub struct CronReader {
     known: [FxHashMap<Box<str>, u64>; Field::COUNT],
@@ -90,7 +90,7 @@ impl<'a> Columns<'a> {
         self.get(field).is_some_and(|text| text.starts_with(['*', '?']))
     }
 
-    /// Calls `read` on each item of a field's list, and places its complaint.
+    /// Calls `read` on each item of a field's list, and adds the item's position to an error.
     fn for_each(
         &self,
         field: Field,
@@ -109,6 +109,12 @@ pub fn span_within(text: &str, part: &str) -> Range<usize> {
     start..start + part.len()
 }
 
+impl Calendar {
+    pub fn cron(expression: &str, zone: Zone) -> Result<Self, CronError> {
+        CronReader::default().calendar(expression, zone)
+    }
+}
+
 impl CronReader {
     /// Reads anything that the `cron` key takes, including `@reboot` and `@every 90s`.
     pub fn schedule(&mut self, expression: &str, zone: &Zone) -> Result<Schedule, CronError> {
@@ -118,7 +124,7 @@ impl CronReader {
         Ok(Schedule::Calendar(Arc::new(self.calendar(expression, zone.clone())?)))
     }
 
-    pub(super) fn calendar(&mut self, expression: &str, zone: Zone) -> Result<Calendar, CronError> {
+    fn calendar(&mut self, expression: &str, zone: Zone) -> Result<Calendar, CronError> {
         let text = expression.trim();
         if !text.starts_with('@') {
             return Ok(Calendar::matching(self.pattern(expression)?, zone));
@@ -180,7 +186,7 @@ impl CronReader {
         })
     }
 
-    /// The values of a field's items, but for those that `special` takes.
+    /// The values of a field's items as a bit set, leaving out the items that `special` handles.
     fn set(
         &mut self,
         columns: &Columns,

@@ -58,7 +58,7 @@ impl Field {
             true => format!("{first}-{last}/{step}"),
             false => first.to_string(),
         };
-        let mut values = self.ask_crate(&restated).ok_or_else(|| self.expected(item))?;
+        let mut values = self.expand_with_crate(&restated).ok_or_else(|| self.expected(item))?;
         values.extend(sunday.then_some(0));
         Ok(values)
     }
@@ -89,7 +89,7 @@ impl Field {
     pub(super) fn value(self, text: &str) -> Result<u32, String> {
         let value = match text.bytes().all(|byte| byte.is_ascii_alphabetic()) {
             true if matches!(self, Self::Month | Self::Weekday) && !text.is_empty() => {
-                self.ask_crate(text).and_then(|values| values.first().copied())
+                self.expand_with_crate(text).and_then(|values| values.first().copied())
             }
             _ => parse_number(text),
         };
@@ -110,7 +110,7 @@ impl Field {
     }
 
     /// What the crate makes of `item` in this field, with weekdays counted from Sunday as 0.
-    fn ask_crate(self, item: &str) -> Option<Vec<u32>> {
+    fn expand_with_crate(self, item: &str) -> Option<Vec<u32>> {
         let mut fields = ["*"; Self::COUNT];
         fields[self as usize] = item;
         let schedule = cron::Schedule::from_str(&fields.join(" ")).ok()?;

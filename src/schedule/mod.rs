@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub use calendar::{Calendar, Span};
 pub use duration::{format_duration, format_exact_duration, parse_duration, parse_period};
-pub use expression::{CronError, CronReader, span_within};
+pub use expression::{CronReader, span_within};
 pub use hash::stable_hash;
 pub use spelling::nearest;
 pub use time::parse_time;

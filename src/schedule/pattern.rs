@@ -1,6 +1,6 @@
-//! A cron expression as bit sets, and the search for the next clock reading that it matches.
+//! A cron expression as bit sets, and the search for the next local time that it matches.
 //!
-//! A *reading* is a local time counted in seconds as if it were UTC, so nothing here knows of zones.
+//! A local time is counted in seconds as if it were UTC, so nothing here knows of zones.
 
 use chrono::{Datelike, NaiveDate};
 
@@ -89,7 +89,7 @@ impl Pattern {
         self.extras.as_deref().unwrap_or(&NONE)
     }
 
-    /// The first matching reading from `start` on.
+    /// The first matching local time from `start` on.
     pub fn next_from(&self, start: i64) -> Option<i64> {
         let today = start.div_euclid(DAY);
         let mut day = self.next_day(today)?;

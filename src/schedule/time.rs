@@ -3,7 +3,7 @@
 use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDateTime, NaiveTime, SubsecRound};
 
-use super::zone::Occurrence;
+use super::zone::LocalResult;
 use super::{Time, Zone};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,12 +44,12 @@ pub fn parse_time(text: &str, zone: &Zone) -> Result<Time, TimeError> {
         zone.local(time).format("%F %T%:z").to_string()
     };
     let name = zone.name().to_owned();
-    match zone.occurrence(reading.timestamp()) {
-        Occurrence::Once(second) => {
+    match zone.resolve(reading.timestamp()) {
+        LocalResult::Once(second) => {
             Ok(reading + chrono::TimeDelta::seconds(second - reading.timestamp()))
         }
-        Occurrence::Skipped(end) => Err(TimeError::Skipped { zone: name, resumes: show(end) }),
-        Occurrence::Twice(first, second) => {
+        LocalResult::Skipped(end) => Err(TimeError::Skipped { zone: name, resumes: show(end) }),
+        LocalResult::Twice(first, second) => {
             Err(TimeError::Repeated { zone: name, first: show(first), second: show(second) })
         }
     }

@@ -14,18 +14,18 @@ use super::spelling::nearest;
 
 /// A named set of rules for local time. Zones with the same name are equal.
 #[derive(Clone)]
-pub struct Zone(Arc<Rules>);
+pub struct Zone(Arc<NamedZone>);
 
-struct Rules {
+struct NamedZone {
     name: String,
     tz: TimeZone,
 }
 
-/// The instants, in Unix seconds, at which a zone's clocks show some reading.
+/// The instants, in Unix seconds, at which a zone's clocks show some local time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Occurrence {
+pub(super) enum LocalResult {
     Once(i64),
-    /// The clocks jump over the reading, at this instant.
+    /// The clocks jump over the local time, at this instant.
     Skipped(i64),
     Twice(i64, i64),
 }
@@ -81,7 +81,7 @@ impl Zone {
         zone.ok_or_else(|| ZoneError::UnknownInVariable { name: name.to_owned() })
     }
 
-    /// The zone that people read times in. A mistyped `TZ` is no reason to show them nothing.
+    /// The zone that people read times in. With a mistyped `TZ` it is UTC, so output still works.
     pub fn for_display() -> Self {
         Self::system().unwrap_or_else(|_| Self::utc())
     }
@@ -105,7 +105,7 @@ impl Zone {
     }
 
     fn new(name: &str, tz: TimeZone) -> Self {
-        Self(Arc::new(Rules { name: name.to_owned(), tz }))
+        Self(Arc::new(NamedZone { name: name.to_owned(), tz }))
     }
 
     fn installed(name: &str) -> Option<Self> {
@@ -154,17 +154,17 @@ impl Zone {
         self.0.tz.following(timestamp(second)).next().map(|change| change.timestamp().as_second())
     }
 
-    /// When the clocks show `reading`, which is a local time counted in seconds as if it were UTC.
-    pub(super) fn occurrence(&self, reading: i64) -> Occurrence {
-        let local = tz::Offset::UTC.to_datetime(timestamp(reading));
-        let under = |offset: tz::Offset| reading - i64::from(offset.seconds());
+    /// When the clocks show a local time, which is counted in seconds as if it were UTC.
+    pub(super) fn resolve(&self, civil: i64) -> LocalResult {
+        let local = tz::Offset::UTC.to_datetime(timestamp(civil));
+        let under = |offset: tz::Offset| civil - i64::from(offset.seconds());
         match self.0.tz.to_ambiguous_timestamp(local).offset() {
-            AmbiguousOffset::Unambiguous { offset } => Occurrence::Once(under(offset)),
+            AmbiguousOffset::Unambiguous { offset } => LocalResult::Once(under(offset)),
             AmbiguousOffset::Fold { before, after } => {
-                Occurrence::Twice(under(before), under(after))
+                LocalResult::Twice(under(before), under(after))
             }
             AmbiguousOffset::Gap { before, after } => {
-                Occurrence::Skipped(self.change_after(under(after)).unwrap_or(under(before)))
+                LocalResult::Skipped(self.change_after(under(after)).unwrap_or(under(before)))
             }
         }
     }

@@ -16,14 +16,14 @@ impl PeriodId {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Identity {
+enum PeriodKey {
     FixedRate(Duration),
     FixedDelay(Duration),
     /// The row keeps the calendar alive, so no other can have this address.
     Calendar(usize),
 }
 
-impl Identity {
+impl PeriodKey {
     fn of(period: &Period) -> Option<Self> {
         match period {
             Period::Once => None,
@@ -34,24 +34,24 @@ impl Identity {
     }
 }
 
-struct Row {
+struct PeriodRow {
     period: Period,
     users: u32,
 }
 
 #[derive(Default)]
 pub(super) struct Periods {
-    rows: Vec<Row>,
+    rows: Vec<PeriodRow>,
     vacant: Vec<u32>,
-    index: HashMap<Identity, u32>,
+    index: HashMap<PeriodKey, u32>,
 }
 
 impl Periods {
     #[inline]
     pub(super) fn acquire(&mut self, period: Period) -> PeriodId {
-        let Some(identity) = Identity::of(&period) else { return PeriodId::ONCE };
-        let id = *self.index.entry(identity).or_insert_with(|| {
-            let row = Row { period, users: 0 };
+        let Some(key) = PeriodKey::of(&period) else { return PeriodId::ONCE };
+        let id = *self.index.entry(key).or_insert_with(|| {
+            let row = PeriodRow { period, users: 0 };
             if let Some(id) = self.vacant.pop() {
                 self.rows[id as usize] = row;
                 return id;
@@ -73,8 +73,8 @@ impl Periods {
         if row.users > 0 {
             return row.period.clone();
         }
-        if let Some(identity) = Identity::of(&row.period) {
-            self.index.remove(&identity);
+        if let Some(key) = PeriodKey::of(&row.period) {
+            self.index.remove(&key);
         }
         self.vacant.push(id.0);
         std::mem::replace(&mut row.period, Period::Once)

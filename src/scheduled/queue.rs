@@ -32,25 +32,25 @@ use crate::sync::{Condvar, Mutex, MutexGuard, wait};
 /// assert_eq!(queue.poll().map(|task| task.into_work()), Some("backup"));
 /// ```
 pub struct DelayedWorkQueue<T> {
-    shared: Arc<Shared<T>>,
+    monitor: Arc<Monitor<T>>,
     clock: Arc<dyn Clock>,
 }
 
-struct Shared<T> {
-    state: Mutex<State<T>>,
+struct Monitor<T> {
+    state: Mutex<QueueState<T>>,
     available: Condvar,
 }
 
-pub(super) struct State<T> {
+pub(super) struct QueueState<T> {
     pub(super) timers: Timers<T>,
-    /// The term of the thread that waits for the head's time, unless it has been deposed.
+    /// Identifies the thread that waits for the head's time. An earlier head clears it.
     leader: Option<u64>,
-    terms: u64,
+    last_leader_id: u64,
     waiting: usize,
     woken: bool,
 }
 
-impl<T: Send> ClockListener for Shared<T> {
+impl<T: Send> ClockListener for Monitor<T> {
     fn clock_changed(&self) {
         if self.state.lock().waiting > 0 {
             self.available.notify_all();
@@ -61,11 +61,16 @@ impl<T: Send> ClockListener for Shared<T> {
 impl<T: Send + 'static> DelayedWorkQueue<T> {
     /// An empty queue that keeps time by `clock`.
     pub fn new(clock: Arc<dyn Clock>) -> Self {
-        let state =
-            State { timers: Timers::new(), leader: None, terms: 0, waiting: 0, woken: false };
-        let shared = Arc::new(Shared { state: Mutex::new(state), available: Condvar::new() });
-        clock.subscribe(Arc::<Shared<T>>::downgrade(&shared));
-        Self { shared, clock }
+        let state = QueueState {
+            timers: Timers::new(),
+            leader: None,
+            last_leader_id: 0,
+            waiting: 0,
+            woken: false,
+        };
+        let monitor = Arc::new(Monitor { state: Mutex::new(state), available: Condvar::new() });
+        clock.subscribe(Arc::<Monitor<T>>::downgrade(&monitor));
+        Self { monitor, clock }
     }
 
     /// Adds a task.
@@ -105,7 +110,7 @@ impl<T: Send + 'static> DelayedWorkQueue<T> {
 
     /// Makes blocked threads look at the clock again, after a step or a resume.
     pub fn clock_changed(&self) {
-        self.shared.clock_changed();
+        self.monitor.clock_changed();
     }
 
     /// The time until the head is due: zero if it is overdue, `None` if the queue is empty.
@@ -132,14 +137,14 @@ impl<T: Send + 'static> DelayedWorkQueue<T> {
         &*self.clock
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State<T>> {
-        self.shared.state.lock()
+    pub(super) fn lock(&self) -> MutexGuard<'_, QueueState<T>> {
+        self.monitor.state.lock()
     }
 
     #[inline]
     pub(super) fn offer_locked(
         &self,
-        mut state: MutexGuard<'_, State<T>>,
+        mut state: MutexGuard<'_, QueueState<T>>,
         task: ScheduledFutureTask<T>,
     ) -> TaskKey {
         let (key, is_first) = state.timers.insert(task);
@@ -155,7 +160,7 @@ impl<T: Send + 'static> DelayedWorkQueue<T> {
     pub(super) fn take_unless(
         &self,
         until: Option<Deadline>,
-        give_up: impl Fn(&mut State<T>) -> bool,
+        give_up: impl Fn(&mut QueueState<T>) -> bool,
     ) -> Option<ScheduledFutureTask<T>> {
         let clock = &*self.clock;
         let mut state = self.lock();
@@ -171,23 +176,24 @@ impl<T: Send + 'static> DelayedWorkQueue<T> {
             if limit == Some(Duration::ZERO) {
                 break None;
             }
-            let mut term = None;
+            let mut leader_id = None;
             if let (Some(head), None) = (head, state.leader) {
-                state.terms += 1;
-                term = Some(state.terms);
-                state.leader = term;
+                state.last_leader_id += 1;
+                leader_id = Some(state.last_leader_id);
+                state.leader = leader_id;
                 let check =
                     clock.jump_check_interval().filter(|_| state.timers.has_wall_deadlines());
                 limit = [limit, Some(head.delay), check].into_iter().flatten().min();
             }
             state.waiting += 1;
-            state = wait(&self.shared.available, state, limit.and_then(|it| clock.timeout_for(it)));
+            state =
+                wait(&self.monitor.available, state, limit.and_then(|it| clock.timeout_for(it)));
             state.waiting -= 1;
-            if state.leader == term {
+            if state.leader == leader_id {
                 state.leader = None;
             }
         };
-        // Followers wait untimed, so one of them must take over the watch.
+        // Followers wait untimed, so one of them must become the leader.
         if state.leader.is_none() && state.timers.len() > 0 {
             self.notify_one(state);
         }
@@ -195,11 +201,11 @@ impl<T: Send + 'static> DelayedWorkQueue<T> {
     }
 
     /// Unlocks first, so that the woken thread does not block again on the mutex.
-    fn notify_one(&self, state: MutexGuard<'_, State<T>>) {
+    fn notify_one(&self, state: MutexGuard<'_, QueueState<T>>) {
         let anyone_waits = state.waiting > 0;
         drop(state);
         if anyone_waits {
-            self.shared.available.notify_one();
+            self.monitor.available.notify_one();
         }
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::repeat::next_due;
-use super::timer_queue::{Arrival, TimerQueue};
+use super::timer_queue::{OfferKind, TimerQueue};
 use super::{OnPanic, Period, RepeatPolicy, Report, ScheduledFutureTask, TaskKey};
 use crate::clock::Deadline;
 use crate::executor::{
-    CompactTask, Holder, Panic, Pool, Promise, RejectReason, Rejected, Task, TaskFuture, Work,
+    CompactTask, Panic, Pool, Promise, QueueHandle, RejectReason, Rejected, Runnable, Task,
+    TaskFuture,
 };
 use crate::sync::Mutex;
 
@@ -20,10 +21,10 @@ pub(super) struct Recurring {
     policy: RepeatPolicy,
     sequence_number: u64,
     /// Held while queueing, so that a cancellation either is seen there or finds the new key.
-    turn: Mutex<Turn>,
+    next_run: Mutex<NextRun>,
 }
 
-struct Turn {
+struct NextRun {
     due: Deadline,
     key: Option<TaskKey>,
 }
@@ -49,23 +50,23 @@ impl Recurring {
             period,
             policy,
             sequence_number: pool.queue.next_sequence_number(),
-            turn: Mutex::new(Turn { due: first, key: None }),
+            next_run: Mutex::new(NextRun { due: first, key: None }),
         });
-        task.enqueue(first, Arrival::New)?;
+        task.enqueue(first, OfferKind::New)?;
         Ok(TaskFuture::new(promise, task, 0))
     }
 
-    fn enqueue(self: &Arc<Self>, due: Deadline, arrival: Arrival) -> Result<(), Rejected> {
-        let mut turn = self.turn.lock();
+    fn enqueue(self: &Arc<Self>, due: Deadline, kind: OfferKind) -> Result<(), Rejected> {
+        let mut next_run = self.next_run.lock();
         if self.promise.is_done() {
             return Ok(());
         }
-        let work = CompactTask::from_work(Occurrence(Some(self.clone())));
+        let work = CompactTask::from_work(QueuedRun(Some(self.clone())));
         let task = ScheduledFutureTask::new(due, self.period.clone(), self.sequence_number, work);
-        let key = self.pool.queue.offer(task, arrival)?;
-        *turn = Turn { due, key: Some(key) };
-        drop(turn);
-        self.pool.staff(key).map(drop)
+        let key = self.pool.queue.offer(task, kind)?;
+        *next_run = NextRun { due, key: Some(key) };
+        drop(next_run);
+        self.pool.ensure_worker(key).map(drop)
     }
 
     fn run(self: &Arc<Self>) -> Result<(), Panic> {
@@ -80,10 +81,10 @@ impl Recurring {
             });
         }
         if !self.promise.is_done() {
-            let due = self.turn.lock().due;
+            let due = self.next_run.lock().due;
             match next_due(due, &self.period, missed_ticks, &*self.pool.clock) {
-                // Dropping a rejected occurrence cancels the future.
-                Ok(Some(next)) => drop(self.enqueue(next, Arrival::Repeat)),
+                // Dropping a rejected run cancels the future.
+                Ok(Some(next)) => drop(self.enqueue(next, OfferKind::Repeat)),
                 end => self.promise.finish(end.map(drop)),
             }
         }
@@ -91,11 +92,11 @@ impl Recurring {
     }
 
     fn key(&self) -> Option<TaskKey> {
-        self.turn.lock().key
+        self.next_run.lock().key
     }
 }
 
-impl Holder for Recurring {
+impl QueueHandle for Recurring {
     fn release(&self, _ticket: u64) {
         drop(self.key().and_then(|key| self.pool.remove(key)));
     }
@@ -106,9 +107,9 @@ impl Holder for Recurring {
 }
 
 /// One coming run. Dropping it unrun cancels the whole task.
-struct Occurrence(Option<Arc<Recurring>>);
+struct QueuedRun(Option<Arc<Recurring>>);
 
-impl Work for Occurrence {
+impl Runnable for QueuedRun {
     fn run(&mut self) -> Result<(), Panic> {
         self.0.take().map_or(Ok(()), |task| task.run())
     }
@@ -118,7 +119,7 @@ impl Work for Occurrence {
     }
 }
 
-impl Drop for Occurrence {
+impl Drop for QueuedRun {
     fn drop(&mut self) {
         if let Some(task) = &self.0 {
             task.promise.cancel(false);

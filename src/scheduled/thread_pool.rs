@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::recurring::Recurring;
-use super::timer_queue::{Arrival, Rules, TimerQueue};
+use super::timer_queue::{OfferKind, QueueConfig, TimerQueue};
 use super::{Period, RepeatPolicy, Report, ScheduledExecutorService, ScheduledFutureTask, TaskKey};
 use crate::clock::{Clock, Deadline};
 use crate::executor::{
-    Builder, CompactTask, ConfigError, Executor, ExecutorService, Pool, Promise, Promised,
+    Builder, CompactTask, ConfigError, Executor, ExecutorService, Pool, Promise, PromiseTask,
     Rejected, Task, TaskFuture, pool_controls, pool_lifecycle,
 };
 
 /// The settings that only a [`ScheduledThreadPoolExecutor`] has; see [`Builder`].
 #[derive(Default)]
 pub struct Scheduled {
-    rules: Rules,
+    config: QueueConfig,
     policy: RepeatPolicy,
 }
 
@@ -37,19 +37,19 @@ impl Builder<Scheduled> {
     /// Whether periodic tasks go on after `shutdown`, until they are cancelled or `shutdown_now`
     /// is called. By default `shutdown` cancels them.
     pub fn continue_periodic_after_shutdown(mut self, go_on: bool) -> Self {
-        self.kind.rules.periodic_after_shutdown = go_on;
+        self.kind.config.periodic_after_shutdown = go_on;
         self
     }
 
     /// Whether one-shot tasks that are not due at `shutdown` still run. By default they do.
     pub fn run_delayed_after_shutdown(mut self, run: bool) -> Self {
-        self.kind.rules.delayed_after_shutdown = run;
+        self.kind.config.delayed_after_shutdown = run;
         self
     }
 
     /// Receives the pool's [reports](Report). By default they are written to standard error.
     pub fn on_report(mut self, handler: impl Fn(&Report) + Send + Sync + 'static) -> Self {
-        self.kind.rules.on_report = Box::new(handler);
+        self.kind.config.on_report = Box::new(handler);
         self
     }
 
@@ -59,8 +59,8 @@ impl Builder<Scheduled> {
     ///
     /// If the thread name is not valid.
     pub fn build(self) -> Result<ScheduledThreadPoolExecutor, ConfigError> {
-        let Scheduled { rules, policy } = self.kind;
-        let queue = TimerQueue::new(self.common.clock.clone(), rules);
+        let Scheduled { config, policy } = self.kind;
+        let queue = TimerQueue::new(self.common.clock.clone(), config);
         Ok(ScheduledThreadPoolExecutor { pool: self.common.build(queue, None)?, policy })
     }
 }
@@ -112,7 +112,7 @@ impl ScheduledThreadPoolExecutor {
     /// Changes the number of workers. Surplus ones retire as soon as their tasks end.
     pub fn set_core_pool_size(&self, size: usize) {
         // These sizes are valid together.
-        let _ = self.pool.resize(|sizing| (sizing.core, sizing.maximum) = (size, size.max(1)));
+        let _ = self.pool.resize(|limits| (limits.core, limits.maximum) = (size, size.max(1)));
     }
 
     /// Runs `body` after `delay`, without a future: the cheap way to keep many timers. A closure
@@ -141,7 +141,7 @@ impl ScheduledThreadPoolExecutor {
     fn enqueue(&self, time: Deadline, work: CompactTask) -> Result<TaskKey, Rejected> {
         let queue = &self.pool.queue;
         let task = ScheduledFutureTask::new(time, Period::Once, queue.next_sequence_number(), work);
-        self.pool.staff(queue.offer(task, Arrival::New)?)
+        self.pool.ensure_worker(queue.offer(task, OfferKind::New)?)
     }
 }
 
@@ -177,7 +177,7 @@ impl ScheduledExecutorService for ScheduledThreadPoolExecutor {
         body: impl FnOnce() -> T + Send + 'static,
     ) -> Result<TaskFuture<T>, Rejected> {
         let promise = Promise::once(body);
-        let key = self.enqueue(time, CompactTask::from_work(Promised(promise.clone())))?;
+        let key = self.enqueue(time, CompactTask::from_work(PromiseTask(promise.clone())))?;
         Ok(TaskFuture::new(promise, self.pool.clone(), key.to_bits()))
     }
 

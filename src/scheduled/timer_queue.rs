@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{DelayedWorkQueue, OnPanic, Period, ScheduledFutureTask, TaskKey};
 use crate::clock::Clock;
 use crate::executor::{
-    CompactTask, Holder, Limit, Panic, Pool, RejectReason, Rejected, RunState, Task, Wait,
+    Bound, CompactTask, IdleWait, Panic, Pool, QueueHandle, RejectReason, Rejected, RunState, Task,
     WorkQueue,
 };
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -48,13 +48,13 @@ impl fmt::Display for Report {
 }
 
 /// The pool's settings that its queue and its periodic tasks need.
-pub(super) struct Rules {
+pub(super) struct QueueConfig {
     pub(super) periodic_after_shutdown: bool,
     pub(super) delayed_after_shutdown: bool,
     pub(super) on_report: Box<dyn Fn(&Report) + Send + Sync>,
 }
 
-impl Default for Rules {
+impl Default for QueueConfig {
     fn default() -> Self {
         Self {
             periodic_after_shutdown: false,
@@ -66,24 +66,24 @@ impl Default for Rules {
 
 /// Whether a task is new to the pool, or a periodic one coming back.
 #[derive(Clone, Copy)]
-pub(super) enum Arrival {
+pub(super) enum OfferKind {
     New,
     Repeat,
 }
 
 pub(super) struct TimerQueue {
     tasks: DelayedWorkQueue<CompactTask>,
-    rules: Rules,
+    config: QueueConfig,
     next_sequence_number: AtomicU64,
-    /// Indexed by [`Arrival`]. Read and written under the lock of `tasks`.
+    /// Indexed by [`OfferKind`]. Read and written under the lock of `tasks`.
     refuses: [AtomicBool; 2],
 }
 
 impl TimerQueue {
-    pub(super) fn new(clock: Arc<dyn Clock>, rules: Rules) -> Self {
+    pub(super) fn new(clock: Arc<dyn Clock>, config: QueueConfig) -> Self {
         Self {
             tasks: DelayedWorkQueue::new(clock),
-            rules,
+            config,
             next_sequence_number: AtomicU64::new(0),
             refuses: Default::default(),
         }
@@ -98,10 +98,10 @@ impl TimerQueue {
     pub(super) fn offer(
         &self,
         task: ScheduledFutureTask<CompactTask>,
-        arrival: Arrival,
+        kind: OfferKind,
     ) -> Result<TaskKey, Rejected> {
         let state = self.tasks.lock();
-        if self.refuses[arrival as usize].load(Ordering::Relaxed) {
+        if self.refuses[kind as usize].load(Ordering::Relaxed) {
             return Err(Rejected::new(task.work.expand(), RejectReason::Shutdown));
         }
         Ok(self.tasks.offer_locked(state, task))
@@ -114,8 +114,8 @@ impl TimerQueue {
         select: impl Fn(bool, bool) -> bool,
     ) -> Vec<ScheduledFutureTask<CompactTask>> {
         let mut state = self.tasks.lock();
-        self.refuses[Arrival::New as usize].store(true, Ordering::Relaxed);
-        self.refuses[Arrival::Repeat as usize].fetch_or(!repeats_go_on, Ordering::Relaxed);
+        self.refuses[OfferKind::New as usize].store(true, Ordering::Relaxed);
+        self.refuses[OfferKind::Repeat as usize].fetch_or(!repeats_go_on, Ordering::Relaxed);
         state.timers.extract(self.tasks.clock(), select)
     }
 
@@ -130,12 +130,12 @@ impl TimerQueue {
     }
 
     pub(super) fn report(&self, report: &Report) {
-        Panic::contain(|| (self.rules.on_report)(report));
+        Panic::contain(|| (self.config.on_report)(report));
     }
 }
 
 impl WorkQueue for TimerQueue {
-    fn take(&self, idle: &Wait<'_>) -> Option<Task> {
+    fn take(&self, idle: &IdleWait<'_>) -> Option<Task> {
         self.tasks.take_unless(idle.until, |_| idle.is_outdated()).map(|task| task.work.expand())
     }
 
@@ -145,10 +145,10 @@ impl WorkQueue for TimerQueue {
 
     fn close(&self, next: RunState) -> Vec<Task> {
         let orderly = next < RunState::Stop;
-        let keeps_periodic = orderly && self.rules.periodic_after_shutdown;
+        let keeps_periodic = orderly && self.config.periodic_after_shutdown;
         let unrun = self.close_and_extract(keeps_periodic, |periodic, due| match periodic {
             true => !keeps_periodic,
-            false => !(orderly && (due || self.rules.delayed_after_shutdown)),
+            false => !(orderly && (due || self.config.delayed_after_shutdown)),
         });
         unrun.into_iter().map(|task| task.work.expand()).collect()
     }
@@ -166,11 +166,11 @@ impl WorkQueue for TimerQueue {
 }
 
 impl Pool<TimerQueue> {
-    /// Sees to it that the task just queued under `key` has a worker, or else takes it back.
+    /// Starts a worker for the task just queued under `key`, or removes it if the pool has none.
     #[inline]
-    pub(super) fn staff(self: &Arc<Self>, key: TaskKey) -> Result<TaskKey, Rejected> {
+    pub(super) fn ensure_worker(self: &Arc<Self>, key: TaskKey) -> Result<TaskKey, Rejected> {
         if self.is_short_of_workers()
-            && let Err(error) = self.prestart(Limit::Core).and_then(|_| self.prestart(Limit::One))
+            && let Err(error) = self.prestart(Bound::Core).and_then(|_| self.prestart(Bound::One))
             && self.has_no_workers()
             && let Some(task) = self.remove(key)
         {
@@ -186,7 +186,7 @@ impl Pool<TimerQueue> {
         let was_last = state.timers.len() == 0;
         drop(state);
         if was_last {
-            self.reconsider();
+            self.recheck_idle_workers();
         }
         Some(task.work.expand())
     }
@@ -197,7 +197,7 @@ impl Pool<TimerQueue> {
     }
 }
 
-impl Holder for Pool<TimerQueue> {
+impl QueueHandle for Pool<TimerQueue> {
     fn release(&self, ticket: u64) {
         drop(TaskKey::from_bits(ticket).and_then(|key| self.remove(key)));
     }

@@ -79,7 +79,7 @@ impl Scale {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct HeapEntry {
     time: u64,
     sequence_number: u64,
     /// `NO_SLOT` in a dead entry.
@@ -87,13 +87,13 @@ struct Entry {
     period: PeriodId,
 }
 
-impl Entry {
+impl HeapEntry {
     fn rank(&self) -> u128 {
         u128::from(self.time) << 64 | u128::from(self.sequence_number)
     }
 }
 
-struct Slot<T> {
+struct WorkSlot<T> {
     generation: NonZeroU32,
     /// With work, the place of its entry; without, the next vacant slot.
     link: u32,
@@ -103,12 +103,12 @@ struct Slot<T> {
 /// A min-heap that keeps each slot told of where its entry is.
 struct Heap {
     scale: Scale,
-    entries: Vec<Entry>,
+    entries: Vec<HeapEntry>,
     dead: usize,
 }
 
 impl Heap {
-    fn put<T>(&mut self, index: usize, entry: Entry, slots: &mut [Slot<T>]) {
+    fn put<T>(&mut self, index: usize, entry: HeapEntry, slots: &mut [WorkSlot<T>]) {
         self.entries[index] = entry;
         if let Some(slot) = slots.get_mut(entry.slot as usize) {
             slot.link = self.scale.place(index);
@@ -116,7 +116,7 @@ impl Heap {
     }
 
     /// Returns whether the entry became the head.
-    fn push<T>(&mut self, entry: Entry, slots: &mut [Slot<T>]) -> bool {
+    fn push<T>(&mut self, entry: HeapEntry, slots: &mut [WorkSlot<T>]) -> bool {
         let mut index = self.entries.len();
         self.entries.push(entry);
         while index > 0 {
@@ -131,7 +131,7 @@ impl Heap {
         index == 0
     }
 
-    fn sift_down<T>(&mut self, mut index: usize, entry: Entry, slots: &mut [Slot<T>]) {
+    fn sift_down<T>(&mut self, mut index: usize, entry: HeapEntry, slots: &mut [WorkSlot<T>]) {
         loop {
             let first = index * ARITY + 1;
             let children = first..self.entries.len().min(first + ARITY);
@@ -145,7 +145,7 @@ impl Heap {
         }
     }
 
-    fn head<T>(&mut self, slots: &mut [Slot<T>]) -> Option<Entry> {
+    fn head<T>(&mut self, slots: &mut [WorkSlot<T>]) -> Option<HeapEntry> {
         while self.entries.first()?.slot == NO_SLOT {
             self.dead -= 1;
             let last = self.entries.pop()?;
@@ -156,7 +156,7 @@ impl Heap {
         self.entries.first().copied()
     }
 
-    fn kill<T>(&mut self, index: usize, slots: &mut [Slot<T>]) -> Entry {
+    fn mark_dead<T>(&mut self, index: usize, slots: &mut [WorkSlot<T>]) -> HeapEntry {
         let entry = self.entries[index];
         self.entries[index].slot = NO_SLOT;
         self.dead += 1;
@@ -181,7 +181,7 @@ pub(super) struct Head {
 pub(super) struct Timers<T> {
     /// Indexed by [`Scale`]. The scales shift against each other, so no one order holds both.
     heaps: [Heap; 2],
-    slots: Vec<Slot<T>>,
+    slots: Vec<WorkSlot<T>>,
     first_vacant: u32,
     periods: Periods,
 }
@@ -219,7 +219,7 @@ impl<T> Timers<T> {
             // Up to half of a heap is dead, and `Scale::place` has 31 bits for the index.
             assert!(self.slots.len() < 1 << 30, "a delayed queue holds at most 2^30 tasks");
             self.first_vacant = self.slots.len() as u32;
-            self.slots.push(Slot { generation: NonZeroU32::MIN, link: NO_SLOT, work: None });
+            self.slots.push(WorkSlot { generation: NonZeroU32::MIN, link: NO_SLOT, work: None });
         }
         let slot = &mut self.slots[self.first_vacant as usize];
         let key = TaskKey { slot: self.first_vacant, generation: slot.generation };
@@ -228,7 +228,8 @@ impl<T> Timers<T> {
 
         let (scale, time) = Scale::encode(task.time);
         let period = self.periods.acquire(task.period);
-        let entry = Entry { time, sequence_number: task.sequence_number, slot: key.slot, period };
+        let entry =
+            HeapEntry { time, sequence_number: task.sequence_number, slot: key.slot, period };
         (key, self.heaps[scale as usize].push(entry, &mut self.slots))
     }
 
@@ -252,7 +253,7 @@ impl<T> Timers<T> {
             slot.generation = generation;
             slot.link = std::mem::replace(&mut self.first_vacant, key.slot);
         }
-        let entry = self.heaps[scale as usize].kill(index, &mut self.slots);
+        let entry = self.heaps[scale as usize].mark_dead(index, &mut self.slots);
         let period = self.periods.release(entry.period);
         Some(ScheduledFutureTask::new(
             scale.decode(entry.time),
