@@ -13,8 +13,9 @@ use super::target::{Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::ClientError;
 use crate::control::protocol::{Reply, Request};
-use crate::daemon::past;
-use crate::history::{EntryFilter, EntryKind, HistoryEntry, HistoryQuery, PastAttempt, PastEnding};
+use crate::history::{
+    EntryFilter, EntryKind, History, HistoryEntry, HistoryQuery, PastAttempt, PastEnding,
+};
 use crate::job::{Cause, Outcome};
 use crate::schedule::{Time, Zone, format_duration, parse_duration, parse_time};
 use crate::sinks::console::{counted, why_skipped};
@@ -67,7 +68,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let request = Request::History(query.clone());
     let entries = match target.connect_if_up()?.map(|daemon| daemon.ask(&request)) {
         // A daemon that was just killed can still seem to listen.
-        None | Some(Err(ClientError::Gone)) => past::history(&target.read()?, &query)?,
+        None | Some(Err(ClientError::Gone)) => target.read()?.entries(&query)?,
         Some(reply) => match reply? {
             Reply::History(entries) => entries,
             _ => return Err(unexpected()),
@@ -116,7 +117,7 @@ const COLUMNS: [(&str, Align); 9] = [
 
 fn row(entry: &HistoryEntry, zone: &Zone, now: Time) -> [Cell; 9] {
     let stamp = |time| zone.local(time).format("%F %T").to_string();
-    let mut run = entry.kind.attempt().map(|attempt| attempt.run);
+    let run = entry.kind.run();
     let mut notes = entry.kind.attempt().map(circumstances).unwrap_or_default();
     let (mut ended, mut took, mut cpu) = (relative(entry.time.min(now), now), None, None);
     let outcome = match &entry.kind {
@@ -136,8 +137,7 @@ fn row(entry: &HistoryEntry, zone: &Zone, now: Time) -> [Cell; 9] {
             notes.splice(..0, cause_of_failure(end));
             Cell::styled(end.outcome.to_string(), tone(end.outcome))
         }
-        EntryKind::Skipped { reason, run: id } => {
-            run = *id;
+        EntryKind::Skipped { reason, .. } => {
             notes.push(why_skipped(*reason).to_owned());
             Cell::styled("skipped", DOUBTFUL)
         }

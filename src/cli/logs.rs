@@ -13,8 +13,7 @@ use super::target::{Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{Client, ClientError};
-use crate::daemon::past;
-use crate::history::{EntryKind, HistoryEntry, LogChunk, LogItem, LogQuery};
+use crate::history::{EntryKind, HistoryEntry, LogChunk, LogItem, LogQuery, read_logs};
 use crate::job::{RunId, Stream};
 use crate::schedule::Zone;
 
@@ -52,7 +51,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     }
     // With no daemon, nothing more will come.
     let (query, mut printed) = (LogQuery { follow: false, ..query }, Ok(()));
-    past::logs(target.read()?, &query, None, &mut |items| {
+    read_logs(&target.read()?, &query, || false, &mut |items| {
         printed = printer.print(&items);
         if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;

@@ -9,6 +9,7 @@ use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{Client, ClientError, Refusal};
 use crate::event::JobMemory;
+use crate::history::HistoryError;
 use crate::job::JobSet;
 use crate::store::{Holder, Reader, StateFolder, StoreError};
 
@@ -70,7 +71,7 @@ impl Target {
 
     /// Waits until the daemon has saved its state and another could start.
     pub fn await_end(&self) {
-        self.folder.iter().for_each(Holder::outwait);
+        self.folder.iter().for_each(Holder::wait_for_release);
     }
 
     fn is_down(&self) -> Failure {
@@ -166,6 +167,12 @@ fn list(folders: &[StateFolder]) -> String {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         Self::Failed(error.into())
+    }
+}
+
+impl From<HistoryError> for Failure {
+    fn from(error: HistoryError) -> Self {
+        Refusal::from(error).into()
     }
 }
 

@@ -12,4 +12,4 @@ pub use client::{Client, ClientError};
 pub use protocol::{Refusal, Reloaded, RunEnd, Triggered};
 pub use report::{JobReport, StatusReport};
 pub use server::Server;
-pub use service::{LogReader, Service};
+pub use service::Service;

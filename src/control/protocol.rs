@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::report::StatusReport;
-use crate::history::{HistoryEntry, HistoryQuery, LogItem, LogQuery};
+use crate::history::{HistoryEntry, HistoryError, HistoryQuery, LogItem, LogQuery};
 use crate::job::{Outcome, RunId, SkipReason};
 use crate::schedule::{Time, nearest};
 
@@ -83,19 +83,23 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// For a query whose run is not known.
-    pub fn no_output(query: &LogQuery) -> Self {
-        let job = query.job.clone();
-        match query.run {
-            Some(run) => Self::UnknownRun { job, run },
-            None => Self::NeverRan { job },
-        }
-    }
-
     /// Refuses `name`, suggesting the most similar of `known` if any is close.
     pub fn unknown_job<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let nearest = nearest(name, known).map(str::to_owned);
         Self::UnknownJob { name: name.to_owned(), nearest }
+    }
+}
+
+impl From<HistoryError> for Refusal {
+    fn from(error: HistoryError) -> Self {
+        match error {
+            HistoryError::UnknownJob { name, known } => {
+                Self::unknown_job(&name, known.iter().map(String::as_str))
+            }
+            HistoryError::UnknownRun { job, run } => Self::UnknownRun { job, run },
+            HistoryError::NeverRan { job } => Self::NeverRan { job },
+            HistoryError::Database(error) => Self::Failed(error.to_string()),
+        }
     }
 }
 

@@ -1,17 +1,12 @@
 //! The one entry point for requests, whether they came over the socket or over HTTP.
 
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::protocol::{Refusal, Reloaded, RunEnd, Triggered};
 use super::report::StatusReport;
-use crate::history::{HistoryEntry, HistoryQuery, LogItem, LogQuery};
+use crate::history::{HistoryEntry, HistoryQuery, LogQuery, LogReader};
 use crate::job::RunId;
 use crate::schedule::Time;
-
-/// Takes output as it is read, and breaks when it wants no more. While a followed job is silent it
-/// gets an empty batch about once a second, so that it can notice that its client has gone.
-pub type LogReader<'a> = &'a mut dyn FnMut(Vec<LogItem>) -> ControlFlow<()>;
 
 /// What a daemon does on request. Every call blocks the calling thread, and no other.
 pub trait Service: Send + Sync {

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 
-use super::cluster::{Cluster, Uploader};
+use super::cluster::Cluster;
 use super::workers::{AttemptContext, AttemptRunner};
 use crate::event::EventKind;
+use crate::history::Recorder;
 use crate::job::{Attempt, Ending, Log, Stream};
 use crate::policy::Input;
 use crate::process::{Attach, BackgroundOutput, LaunchRequest, Launcher, OutputSink, Program};
 use crate::schedule::Time;
 use crate::sinks::console::{Console, Printer};
-use crate::store::{Recorder, Store};
+use crate::store::Store;
 
 /// How long a worker waits for a slow reader before it looks for signal requests again.
 const READER_TIMEOUT: Duration = Duration::from_millis(20);
@@ -67,8 +68,10 @@ impl AttemptRunner for JobRunner {
             writers: OutputWriters {
                 attempt: attempt.clone(),
                 printer: Printer::new(Arc::clone(&self.console)),
-                recorder: self.store.as_ref().map(|store| store.recorder(attempt)),
-                uploader: self.cluster.as_ref().and_then(|cluster| cluster.uploader(attempt)),
+                recorders: [
+                    self.store.as_ref().and_then(|store| store.recorder(attempt)),
+                    self.cluster.as_ref().and_then(|cluster| cluster.recorder(attempt)),
+                ],
             },
             tail: settings.alerts.is_some().then(|| Tail::new(TAIL_BYTES)),
             withheld: (settings.log == Log::Failures).then(|| Tail::new(WITHHELD_BYTES)),
@@ -97,8 +100,8 @@ impl AttemptRunner for JobRunner {
 struct OutputWriters {
     attempt: Attempt,
     printer: Printer,
-    recorder: Option<Recorder>,
-    uploader: Option<Uploader>,
+    /// For this host's store, and for the cluster's database.
+    recorders: [Option<Recorder>; 2],
 }
 
 impl OutputWriters {
@@ -118,8 +121,7 @@ impl OutputWriters {
 
 impl OutputSink for OutputWriters {
     fn write(&mut self, stream: Stream, lines: &[u8]) {
-        self.recorder.iter_mut().for_each(|recorder| recorder.write(stream, lines));
-        self.uploader.iter_mut().for_each(|uploader| uploader.write(stream, lines));
+        self.recorders.iter_mut().flatten().for_each(|recorder| recorder.write(stream, lines));
         if self.is_printed_live() {
             self.printer.print(&self.attempt, Utc::now(), stream, lines);
         }

@@ -10,7 +10,6 @@ mod hooks;
 mod inbox;
 mod listen;
 pub mod once;
-pub mod past;
 mod reload;
 mod requests;
 mod sinks;

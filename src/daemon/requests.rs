@@ -7,14 +7,14 @@ use chrono::{Datelike, SubsecRound, TimeDelta};
 
 use super::endings::Endings;
 use super::reload::Reloader;
-use super::{Inbox, past, state};
-use crate::control::{LogReader, Refusal, Reloaded, RunEnd, Service, StatusReport, Triggered};
-use crate::history::{HistoryEntry, HistoryQuery, LogQuery};
+use super::{Inbox, state};
+use crate::control::{Refusal, Reloaded, RunEnd, Service, StatusReport, Triggered};
+use crate::history::{History, HistoryEntry, HistoryQuery, LogQuery, LogReader, read_logs};
 use crate::job::{JobIndex, RunId};
 use crate::policy::{Input, Moment, Policy, TriggerError};
 use crate::schedule::Time;
 use crate::sinks::alerts::ChannelHealth;
-use crate::store::Store;
+use crate::store::{SaveWatch, Store, StoreError};
 
 pub struct Requests {
     pub inbox: Inbox,
@@ -24,6 +24,12 @@ pub struct Requests {
     pub alerts: Arc<ChannelHealth>,
     /// The link that signs in to the dashboard, if there is one.
     pub link: Option<String>,
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.to_string())
+    }
 }
 
 impl Requests {
@@ -56,14 +62,14 @@ impl Requests {
     fn save_now(&self) {
         // The answer came before the decision's records were handed over; this one comes after.
         self.inbox.ask(|_, _| ());
-        self.store.iter().for_each(Store::settle);
+        self.store.iter().for_each(Store::flush);
     }
 }
 
 impl Service for Requests {
     fn status(&self) -> Result<StatusReport, Refusal> {
         let mut report = StatusReport::from(self.ask(|policy, now| policy.status(now))?);
-        let trouble = self.store.as_ref().and_then(Store::trouble);
+        let trouble = self.store.as_ref().and_then(Store::write_error);
         report.degraded.extend(trouble.map(|reason| format!("{}: {reason}", state::PART)));
         report.degraded.extend(self.alerts.messages());
         Ok(report)
@@ -74,14 +80,19 @@ impl Service for Requests {
     }
 
     fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, Refusal> {
-        past::history(&self.store()?.reader()?, query)
+        Ok(self.store()?.reader()?.entries(query)?)
     }
 
     fn logs(&self, query: &LogQuery, reader: LogReader<'_>) -> Result<(), Refusal> {
         let store = self.store()?;
         // Before the first read, so that no save falls between reading and watching.
-        let watch = query.follow.then(|| store.watch());
-        past::logs(store.reader()?, query, watch, reader)
+        let mut watch = query.follow.then(|| store.watch());
+        Ok(read_logs(
+            &store.reader()?,
+            query,
+            || watch.as_mut().is_some_and(SaveWatch::wait),
+            reader,
+        )?)
     }
 
     fn trigger(&self, job: &str) -> Result<Triggered, Refusal> {

@@ -12,7 +12,7 @@ use crate::event::{EventKind, Recollection, Record};
 use crate::job::{JobSet, RunId};
 use crate::policy::Input;
 use crate::sinks::alerts::ChannelHealth;
-use crate::store::{Holder, Notice, StateFolder, Store, StoreError};
+use crate::store::{Holder, StateFolder, Store, StoreError, StoreEvent};
 
 /// The name that `degraded` and `recovered` give the store.
 pub(super) const PART: &str = "state";
@@ -74,7 +74,7 @@ impl State {
         let holder = Holder { pid: std::process::id(), file: file.display().to_string() };
         let inbox = self.inbox.clone();
         let (store, recollection) =
-            Store::open(folder.clone(), holder, jobs, move |notice| pass_on(notice, &inbox))?;
+            Store::open(folder.clone(), holder, jobs, move |event| pass_on(event, &inbox))?;
         (self.folder, self.store) = (Some(folder.clone()), Some(store));
         self.server = Server::bind(folder.path()).inspect_err(|it| self.lose_control(it)).ok();
         Ok(recollection)
@@ -125,7 +125,7 @@ impl State {
 
     pub fn close(&mut self) {
         // Clients read the database themselves once the socket is gone.
-        self.store.iter().for_each(Store::settle);
+        self.store.iter().for_each(Store::flush);
         self.server.iter().for_each(Server::unlink);
         self.store.take().iter().for_each(Store::close);
     }
@@ -145,11 +145,11 @@ impl Drop for State {
     }
 }
 
-fn pass_on(notice: Notice, inbox: &Inbox) {
-    match notice {
-        Notice::Claimed { run, synced } => inbox.input(Input::Claimed { run, synced }),
-        Notice::Degraded(reason) => inbox.report(EventKind::Degraded { part: PART, reason }),
-        Notice::Recovered => inbox.report(EventKind::Recovered { part: PART }),
-        Notice::Dropped { what, count } => inbox.report(EventKind::Dropped { what, count }),
+fn pass_on(event: StoreEvent, inbox: &Inbox) {
+    match event {
+        StoreEvent::Claimed { run, synced } => inbox.input(Input::Claimed { run, synced }),
+        StoreEvent::Degraded(reason) => inbox.report(EventKind::Degraded { part: PART, reason }),
+        StoreEvent::Recovered => inbox.report(EventKind::Recovered { part: PART }),
+        StoreEvent::Dropped { what, count } => inbox.report(EventKind::Dropped { what, count }),
     }
 }

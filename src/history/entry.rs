@@ -91,6 +91,20 @@ impl EntryKind {
             Self::Skipped { .. } | Self::Missed { .. } => None,
         }
     }
+
+    pub fn run(&self) -> Option<RunId> {
+        match self {
+            Self::Skipped { run, .. } => *run,
+            _ => self.attempt().map(|attempt| attempt.run),
+        }
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        match self {
+            Self::Finished { end, .. } => Some(end.outcome),
+            _ => None,
+        }
+    }
 }
 
 /// Which attempt an entry is about, and where it ran.

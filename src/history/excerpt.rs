@@ -25,13 +25,13 @@ impl Piece {
     /// Roughly what a piece takes besides its bytes, in memory or on disk.
     pub const OVERHEAD: usize = 96;
 
-    fn end(&self) -> u64 {
+    pub(super) fn end(&self) -> u64 {
         self.position + self.bytes.len() as u64
     }
 }
 
 #[derive(Default)]
-pub struct Excerpt {
+pub(super) struct Excerpt {
     /// Pieces that have yet to be taken.
     head: VecDeque<Piece>,
     tail: VecDeque<Piece>,

@@ -2,7 +2,7 @@
 
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use serde::de::DeserializeOwned;
-use serde::de::value::{Error as WordError, StrDeserializer};
+use serde::de::value::{Error as TextError, StrDeserializer};
 
 use crate::event::JobMemory;
 use crate::job::RunId;
@@ -51,19 +51,19 @@ impl FromSql for RunId {
     }
 }
 
-/// A variant of an enum, as the word that it is in JSON.
-pub(super) struct Word<T>(pub T);
+/// A variant of an enum, spelled as in JSON.
+pub(super) struct Text<T>(pub T);
 
-impl<T: std::fmt::Display> ToSql for Word<T> {
+impl<T: std::fmt::Display> ToSql for Text<T> {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
         self.0.to_string().into_sql(column)
     }
 }
 
-impl<T: DeserializeOwned> FromSql for Word<T> {
+impl<T: DeserializeOwned> FromSql for Text<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let word = StrDeserializer::<WordError>::new(value.as_str()?);
-        T::deserialize(word).map(Self).map_err(FromSqlError::other)
+        let text = StrDeserializer::<TextError>::new(value.as_str()?);
+        T::deserialize(text).map(Self).map_err(FromSqlError::other)
     }
 }
 

@@ -9,8 +9,9 @@ use std::{fs, io};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
+use super::error::StoreError;
+use super::folder::StateFolder;
 use super::lock::open_private;
-use super::{StateFolder, StoreError};
 
 /// Each entry takes the schema from the version that is its index to the next. A released entry
 /// never changes.
@@ -47,7 +48,7 @@ pub(super) fn open_for_writing(folder: &StateFolder) -> Result<Connection, Store
         transaction.pragma_update(None, "user_version", VERSION)?;
         transaction.commit()?;
     }
-    db.set_prepared_statement_cache_capacity(32);
+    db.set_prepared_statement_cache_capacity(48);
     Ok(db)
 }
 

@@ -2,19 +2,19 @@
 
 use rusqlite::{Connection, Result, Row, params};
 
-use super::column::{Bits, Micros, Word};
+use super::column::{Bits, Micros, Text};
 use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
 use crate::job::RunId;
 use crate::sys::procfs;
 
 /// A process that can be told from a later one with its id.
-pub(super) struct Identity {
+pub(super) struct ProcessIdentity {
     pub boot: &'static str,
     pub pid: i32,
     pub start_ticks: u64,
 }
 
-impl Identity {
+impl ProcessIdentity {
     /// `None` if `pid` is no longer a child of ours.
     pub fn of_child(pid: i32) -> Option<Self> {
         let stat = procfs::stat(pid).filter(|stat| stat.parent as u32 == std::process::id())?;
@@ -44,11 +44,11 @@ pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> 
                 time,
                 due,
                 attempt.number,
-                Word(attempt.cause),
+                Text(attempt.cause),
                 attempt.pool,
                 attempt.started.map(Micros),
                 attempt.worker,
-                Word(end.outcome),
+                Text(end.outcome),
                 end.exit_code,
                 end.signal,
                 end.duration_ms,
@@ -62,13 +62,13 @@ pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> 
                 "INSERT INTO history (event, run, job, time, due, reason)
                  VALUES ('skipped', ?, ?, ?, ?, ?)",
             )?
-            .insert(params![run, job, time, due, Word(reason)]),
+            .insert(params![run, job, time, due, Text(reason)]),
         EntryKind::Missed { reason, count, at_least, first } => db
             .prepare_cached(
                 "INSERT INTO history (event, job, time, due, reason, count, at_least, first_due)
                  VALUES ('missed', ?, ?, ?, ?, ?, ?, ?)",
             )?
-            .insert(params![job, time, due, Word(reason), Bits(*count), at_least, Micros(*first)]),
+            .insert(params![job, time, due, Text(reason), Bits(*count), at_least, Micros(*first)]),
         EntryKind::Waiting(_) | EntryKind::Running(_) => Err(rusqlite::Error::InvalidQuery),
     }
 }
@@ -77,7 +77,7 @@ pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> 
 pub(super) fn put_active(
     db: &Connection,
     entry: &HistoryEntry,
-    process: Option<&Identity>,
+    process: Option<&ProcessIdentity>,
 ) -> Result<()> {
     let (EntryKind::Waiting(attempt) | EntryKind::Running(attempt)) = &entry.kind else {
         return Err(rusqlite::Error::InvalidQuery);
@@ -89,7 +89,7 @@ pub(super) fn put_active(
             Micros(entry.time),
             Micros(entry.due),
             attempt.number,
-            Word(attempt.cause),
+            Text(attempt.cause),
             attempt.pool,
             attempt.started.map(Micros),
             attempt.worker,
@@ -113,10 +113,10 @@ pub(super) fn read_past(row: &Row) -> Result<HistoryEntry> {
     const REASON: usize = 17;
     let kind = match row.get_ref(1)?.as_str()? {
         "skipped" => {
-            EntryKind::Skipped { reason: row.get::<_, Word<_>>(REASON)?.0, run: row.get(SHARED)? }
+            EntryKind::Skipped { reason: row.get::<_, Text<_>>(REASON)?.0, run: row.get(SHARED)? }
         }
         "missed" => EntryKind::Missed {
-            reason: row.get::<_, Word<_>>(REASON)?.0,
+            reason: row.get::<_, Text<_>>(REASON)?.0,
             count: row.get::<_, Bits>(REASON + 1)?.0,
             at_least: row.get(REASON + 2)?,
             first: row.get::<_, Micros>(REASON + 3)?.0,
@@ -124,7 +124,7 @@ pub(super) fn read_past(row: &Row) -> Result<HistoryEntry> {
         _ => EntryKind::Finished {
             attempt: read_attempt(row, SHARED)?,
             end: PastEnding {
-                outcome: row.get::<_, Word<_>>(ENDING)?.0,
+                outcome: row.get::<_, Text<_>>(ENDING)?.0,
                 exit_code: row.get(ENDING + 1)?,
                 signal: row.get(ENDING + 2)?,
                 duration_ms: row.get(ENDING + 3)?,
@@ -159,7 +159,7 @@ fn read_attempt(row: &Row, first: usize) -> Result<PastAttempt> {
     Ok(PastAttempt {
         run: row.get(first)?,
         number: row.get(first + 4)?,
-        cause: row.get::<_, Word<_>>(first + 5)?.0,
+        cause: row.get::<_, Text<_>>(first + 5)?.0,
         pool: row.get(first + 6)?,
         started: row.get::<_, Option<Micros>>(first + 7)?.map(|time| time.0),
         worker: row.get(first + 8)?,

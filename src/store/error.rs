@@ -5,8 +5,6 @@ use std::path::PathBuf;
 
 use rusqlite::ErrorCode;
 
-use super::Holder;
-
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("there is no default state folder, since neither XDG_STATE_HOME nor HOME is set")]
@@ -15,8 +13,8 @@ pub enum StoreError {
     PathTooLong { length: usize, limit: usize },
     #[error("cannot use the state folder {}: {cause}", folder.display())]
     Folder { folder: PathBuf, cause: io::Error },
-    #[error("{} already uses the state folder {}", name(holder.as_ref()), folder.display())]
-    Held { folder: PathBuf, holder: Option<Holder> },
+    #[error("{holder} already uses the state folder {}", folder.display())]
+    Held { folder: PathBuf, holder: String },
     #[error("there is no history in {}", folder.display())]
     Empty { folder: PathBuf },
     #[error(
@@ -62,8 +60,4 @@ impl StoreError {
             FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) | InvalidColumnType(..)
         )
     }
-}
-
-fn name(holder: Option<&Holder>) -> String {
-    holder.map_or_else(|| "another taskpool".to_owned(), Holder::to_string)
 }

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{StateFolder, StoreError};
+use super::error::StoreError;
+use super::folder::StateFolder;
 
 /// How long a daemon that was just stopped or killed is given to let go.
-const HANDOVER: Duration = Duration::from_millis(500);
+const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
 /// Run ids are reserved this far ahead, more than can be used between two saves.
 const RESERVED_RUNS: u64 = 100_000;
 
@@ -27,11 +28,11 @@ pub struct Holder {
 
 impl Holder {
     pub fn of(folder: &StateFolder) -> Option<Self> {
-        Some(Ledger::read(&File::open(folder.lock_file()).ok()?)?.holder)
+        Some(LockContents::read(&File::open(folder.lock_file()).ok()?)?.holder)
     }
 
     /// Returns when no daemon holds the folder.
-    pub fn outwait(folder: &StateFolder) {
+    pub fn wait_for_release(folder: &StateFolder) {
         // A lock file that cannot be opened or locked is held by nobody that we could wait for.
         let _ = File::open(folder.lock_file()).and_then(|file| file.lock_shared());
     }
@@ -45,7 +46,7 @@ impl fmt::Display for Holder {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Ledger {
+pub(super) struct LockContents {
     #[serde(flatten)]
     holder: Holder,
     /// No run has this id, or a higher one.
@@ -53,7 +54,7 @@ pub(super) struct Ledger {
     pub clean_stop: bool,
 }
 
-impl Ledger {
+impl LockContents {
     fn read(file: &File) -> Option<Self> {
         serde_json::from_reader(io::BufReader::new(file.take(1 << 16))).ok()
     }
@@ -61,48 +62,49 @@ impl Ledger {
 
 pub(super) struct Lock {
     file: File,
-    ledger: Ledger,
+    contents: LockContents,
     is_synced: bool,
 }
 
 impl Lock {
     /// Locks the folder, and returns what the last daemon wrote. The file is not changed yet.
-    pub fn take(folder: &StateFolder, holder: Holder) -> Result<(Self, Ledger), StoreError> {
+    pub fn take(folder: &StateFolder, holder: Holder) -> Result<(Self, LockContents), StoreError> {
         let file = folder.create().and_then(|()| open_private(&folder.lock_file()));
         let file = file.map_err(|cause| folder.io_error(cause))?;
-        let deadline = Instant::now() + HANDOVER;
+        let deadline = Instant::now() + RELEASE_TIMEOUT;
         loop {
             match file.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::Error(cause)) => return Err(folder.io_error(cause)),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(HANDOVER / 50);
+                    std::thread::sleep(RELEASE_TIMEOUT / 50);
                 }
                 Err(TryLockError::WouldBlock) => {
-                    let holder = Holder::of(folder);
+                    let holder =
+                        Holder::of(folder).map_or("another taskpool".into(), |it| it.to_string());
                     return Err(StoreError::Held { folder: folder.path().to_owned(), holder });
                 }
             }
         }
-        let last = Ledger::read(&file).unwrap_or_default();
-        let ledger = Ledger { holder, ..Ledger::default() };
-        Ok((Self { file, ledger, is_synced: true }, last))
+        let last = LockContents::read(&file).unwrap_or_default();
+        let contents = LockContents { holder, ..LockContents::default() };
+        Ok((Self { file, contents, is_synced: true }, last))
     }
 
     /// Makes sure that, should we crash, the next daemon starts well above `next_run`.
     pub fn reserve_runs(&mut self, next_run: u64, jobs: usize) -> io::Result<()> {
         // Every job may come due at once.
         let needed = next_run + jobs as u64 + RESERVED_RUNS / 2;
-        if self.ledger.next_run >= needed {
+        if self.contents.next_run >= needed {
             return Ok(());
         }
         let reserved = (needed + 1).next_multiple_of(RESERVED_RUNS);
-        self.write(Ledger { next_run: reserved, ..self.ledger.clone() })
+        self.write(LockContents { next_run: reserved, ..self.contents.clone() })
     }
 
     /// Notes that everything is saved, and gives back the unused run ids.
     pub fn note_clean_stop(&mut self, next_run: u64) -> io::Result<()> {
-        self.write(Ledger { next_run, clean_stop: true, ..self.ledger.clone() })?;
+        self.write(LockContents { next_run, clean_stop: true, ..self.contents.clone() })?;
         self.sync()
     }
 
@@ -119,13 +121,13 @@ impl Lock {
         self.file.set_len(0)
     }
 
-    fn write(&mut self, ledger: Ledger) -> io::Result<()> {
-        let mut line = serde_json::to_vec(&ledger)?;
+    fn write(&mut self, contents: LockContents) -> io::Result<()> {
+        let mut line = serde_json::to_vec(&contents)?;
         // Spaces cover a longer old text, so that one write replaces it whole.
         line.resize(line.len().max(self.file.metadata()?.len().saturating_sub(1) as usize), b' ');
         line.push(b'\n');
         self.file.write_all_at(&line, 0)?;
-        (self.ledger, self.is_synced) = (ledger, false);
+        (self.contents, self.is_synced) = (contents, false);
         Ok(())
     }
 }

@@ -1,23 +1,20 @@
 //! What a daemon remembers, in SQLite: history, output, cursors and pauses.
 //!
-//! The deciding thread folds its records into [`changes`] under a short lock, and workers put output
-//! into a [`Recorder`]. One thread, the [`writer`], saves both. Questions are answered by a
+//! The deciding thread folds its records into [`pending`] writes under a short lock, and workers put
+//! output into a [`Recorder`]. One thread, the [`writer`], saves both. Questions are answered by a
 //! [`Reader`], with a connection of its own, whether or not a daemon is running.
 
-mod alarm;
-mod changes;
 mod column;
 mod database;
 mod entry;
 mod error;
 mod folder;
-mod inbox;
+mod jobs;
 mod lock;
-mod logs;
-mod prune;
+mod pending;
+mod queue;
 mod reader;
-mod recorder;
-mod roster;
+mod retention;
 mod save;
 #[cfg(test)]
 mod tests;
@@ -28,42 +25,30 @@ use std::time::Duration;
 
 pub use error::StoreError;
 pub use folder::StateFolder;
-use inbox::Inbox;
-pub use inbox::Watch;
 pub use lock::Holder;
-pub use logs::LogCursor;
+pub use queue::SaveWatch;
+use queue::WriteQueue;
 pub use reader::Reader;
-pub use recorder::Recorder;
+pub use writer::StoreEvent;
 use writer::Writer;
 
 use crate::event::{Recollection, Record};
+use crate::history::{OutputQueue, Recorder};
 use crate::job::{Attempt, JobSet, RunId};
 
-/// What the store has to tell the daemon.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// The answer to [`Store::claim`].
-    Claimed {
-        run: RunId,
-        synced: bool,
-    },
-    Degraded(String),
-    Recovered,
-    Dropped {
-        what: &'static str,
-        count: u64,
-    },
-}
+/// How much output may wait in memory while the disk is behind. The rest is dropped and counted.
+const UNSAVED_OUTPUT_LIMIT: usize = 64 << 20;
 
-/// A daemon's handle on its state folder. Only `open`, `settle`, `reader` and `close` can block.
+/// A daemon's handle on its state folder. Only `open`, `flush`, `reader` and `close` can block.
 #[derive(Clone)]
 pub struct Store {
     folder: StateFolder,
-    inbox: Arc<Inbox>,
+    queue: Arc<WriteQueue>,
+    output: Arc<OutputQueue>,
 }
 
 impl Store {
-    /// Takes the folder for this process and recalls what it knows of `jobs`.
+    /// Takes the folder for this process and loads what it knows of `jobs`.
     ///
     /// A full disk or a damaged database is no error: it is reported through `notify`, which is
     /// called on the store's thread, once the first records have been handed over.
@@ -71,55 +56,57 @@ impl Store {
         folder: StateFolder,
         holder: Holder,
         jobs: &Arc<JobSet>,
-        notify: impl Fn(Notice) + Send + 'static,
+        notify: impl Fn(StoreEvent) + Send + 'static,
     ) -> Result<(Self, Recollection), StoreError> {
-        let inbox = Arc::new(Inbox::new().map_err(|cause| folder.io_error(cause))?);
-        let (writer, recollection) = Writer::open(&folder, holder, jobs, &inbox, Box::new(notify))?;
+        let queue = Arc::new(WriteQueue::default());
+        let to_wake = Arc::clone(&queue);
+        let output = OutputQueue::new(UNSAVED_OUTPUT_LIMIT, move || to_wake.note_output());
+        let (writer, recollection) =
+            Writer::open(&folder, holder, jobs, &queue, &output, Box::new(notify))?;
         std::thread::Builder::new()
             .name("store".into())
             .spawn(move || writer.run())
             .map_err(|cause| folder.io_error(cause))?;
-        Ok((Self { folder, inbox }, recollection))
+        Ok((Self { folder, queue, output }, recollection))
     }
 
     /// Takes the records of one decision, which will be saved in one transaction.
     pub fn record<'a>(&self, records: impl IntoIterator<Item = &'a Record>) {
-        self.inbox.record(records);
+        self.queue.record(records);
     }
 
-    /// Syncs all that was recorded so far, at once, and then tells of it with [`Notice::Claimed`].
+    /// Syncs all that was recorded so far, at once, and then tells of it with [`StoreEvent::Claimed`].
     pub fn claim(&self, run: RunId) {
-        self.inbox.claim(run);
+        self.queue.claim(run);
     }
 
-    /// A place for an attempt's output. It costs nothing until there is some.
-    pub fn recorder(&self, attempt: &Attempt) -> Recorder {
-        Recorder::new(Arc::clone(&self.inbox), attempt)
+    pub fn recorder(&self, attempt: &Attempt) -> Option<Recorder> {
+        self.output.recorder(attempt)
     }
 
     /// Has all that was recorded so far saved now, and waits for that, unless the disk hangs.
-    pub fn settle(&self) {
-        self.inbox.settle(Duration::from_secs(2));
+    pub fn flush(&self) {
+        self.queue.flush(Duration::from_secs(2));
     }
 
     /// Opens the database for reading, once all that was recorded so far is in it.
     pub fn reader(&self) -> Result<Reader, StoreError> {
-        self.settle();
+        self.flush();
         Reader::open(&self.folder)
     }
 
     /// Tells when more has been saved. While it is held, all output is saved promptly.
-    pub fn watch(&self) -> Watch {
-        Watch::new(Arc::clone(&self.inbox))
+    pub fn watch(&self) -> SaveWatch {
+        SaveWatch::new(Arc::clone(&self.queue))
     }
 
     /// Why saving fails, if it does.
-    pub fn trouble(&self) -> Option<String> {
-        self.inbox.trouble()
+    pub fn write_error(&self) -> Option<String> {
+        self.queue.write_error()
     }
 
     /// Saves what is left and frees the folder. Gives up on a disk that hangs.
     pub fn close(&self) {
-        self.inbox.close(Duration::from_secs(30));
+        self.queue.close(Duration::from_secs(30));
     }
 }

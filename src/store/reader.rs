@@ -1,11 +1,20 @@
 //! Answering questions from the database, with or without a daemon.
+//!
+//! With no daemon nothing migrates the file, so these queries must work on every version of it.
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
-use super::{StateFolder, StoreError, database, entry};
+use super::column::{Bits, Micros, Text};
+use super::error::StoreError;
+use super::folder::StateFolder;
+use super::{database, entry};
 use crate::event::JobMemory;
-use crate::history::{EntryFilter, HistoryEntry, HistoryQuery};
-use crate::job::{JobIndex, JobSet};
+use crate::history::{EntryFilter, History, HistoryEntry, HistoryError, HistoryQuery};
+use crate::history::{LogPosition, Piece, StoredEntry, StoredPiece};
+use crate::job::{JobIndex, JobSet, RunId};
+
+/// A page of output ends with the piece that takes it past this many bytes.
+const PAGE_BYTES: usize = 256 << 10;
 
 /// A connection that only reads. It never holds up the daemon.
 pub struct Reader {
@@ -20,16 +29,6 @@ impl Reader {
         Ok(Self { db })
     }
 
-    /// Whether the job is in the file, or has left history behind.
-    pub fn knows(&self, job: &str) -> Result<bool, StoreError> {
-        Ok(self.db.prepare("SELECT 1 FROM jobs WHERE name = ?")?.exists([job])?)
-    }
-
-    pub fn job_names(&self) -> Result<Vec<String>, StoreError> {
-        let mut select = self.db.prepare("SELECT name FROM jobs")?;
-        Ok(select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
-    }
-
     /// What is remembered of those of the `wanted` jobs that have run or been paused.
     pub fn memories(
         &self,
@@ -39,50 +38,155 @@ impl Reader {
         let snapshot = self.db.unchecked_transaction()?;
         let mut select =
             snapshot.prepare("SELECT memory FROM jobs WHERE name = ? AND memory NOT NULL")?;
-        let recall = |job| {
+        let load = |job| {
             select.query_row([jobs.name(job)], |row| Ok((job, row.get(0)?))).optional().transpose()
         };
-        Ok(wanted.into_iter().filter_map(recall).collect::<Result<_, _>>()?)
+        Ok(wanted.into_iter().filter_map(load).collect::<Result<_, _>>()?)
     }
 
-    pub fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, StoreError> {
-        let limit = query.limit.min(HistoryQuery::MAX_LIMIT) as usize;
-        // In one snapshot, a run that is just ending is in exactly one of the two tables.
-        let snapshot = self.db.unchecked_transaction()?;
-        let mut entries = Vec::new();
-        if query.only == EntryFilter::All {
-            let mut active = snapshot
-                .prepare("SELECT * FROM active WHERE ?1 IS NULL OR job = ?1 ORDER BY run DESC")?;
-            for entry in active.query_map([&query.job], entry::read_active)?.take(limit) {
-                entries.push(entry?);
-            }
+    /// Reads rows for as long as they are `wanted`.
+    fn select<T>(
+        &self,
+        sql: &str,
+        parameters: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+        mut wanted: impl FnMut(&T) -> bool,
+    ) -> Result<Vec<T>, HistoryError> {
+        let mut select = self.db.prepare_cached(sql)?;
+        let rows = select.query_map(parameters, read)?;
+        Ok(rows
+            .take_while(|row| row.as_ref().map_or(true, &mut wanted))
+            .collect::<Result<_, _>>()?)
+    }
+}
+
+impl From<rusqlite::Error> for HistoryError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(StoreError::from(error).into())
+    }
+}
+
+impl History for Reader {
+    /// A job is known if it is in the file, or has left history behind.
+    fn check_job(&self, job: &str) -> Result<(), HistoryError> {
+        if self.db.prepare("SELECT 1 FROM jobs WHERE name = ?")?.exists([job])? {
+            return Ok(());
         }
-        let mut past = snapshot.prepare(match (&query.job, query.only) {
+        let known = self.select("SELECT name FROM jobs", [], |row| row.get(0), |_| true)?;
+        Err(HistoryError::UnknownJob { name: job.to_owned(), known })
+    }
+
+    fn unfinished(&self, job: Option<&str>) -> Result<Vec<HistoryEntry>, HistoryError> {
+        let sql = "SELECT * FROM active WHERE ?1 IS NULL OR job = ?1";
+        self.select(sql, [job], entry::read_active, |_| true)
+    }
+
+    fn past(&self, query: &HistoryQuery, limit: u32) -> Result<Vec<HistoryEntry>, HistoryError> {
+        let sql = match (&query.job, query.only) {
             (None, EntryFilter::Failed) => {
                 "SELECT * FROM history INDEXED BY failures
-                 WHERE failed AND ?1 IS NULL AND ?2 ORDER BY id DESC"
+                 WHERE failed AND ?1 IS NULL AND ?2 ORDER BY id DESC LIMIT ?3"
             }
             (Some(_), EntryFilter::Failed) => {
                 "SELECT * FROM history INDEXED BY failures_by_job
-                 WHERE failed AND job = ?1 AND ?2 ORDER BY id DESC"
+                 WHERE failed AND job = ?1 AND ?2 ORDER BY id DESC LIMIT ?3"
             }
             (None, _) => {
                 "SELECT * FROM history
-                 WHERE ?1 IS NULL AND (NOT ?2 OR event = 'finished') ORDER BY id DESC"
+                 WHERE ?1 IS NULL AND (NOT ?2 OR event = 'finished') ORDER BY id DESC LIMIT ?3"
             }
             (Some(_), _) => {
                 "SELECT * FROM history
-                 WHERE job = ?1 AND (NOT ?2 OR event = 'finished') ORDER BY id DESC"
+                 WHERE job = ?1 AND (NOT ?2 OR event = 'finished') ORDER BY id DESC LIMIT ?3"
             }
-        })?;
-        let only_attempts = query.only != EntryFilter::All;
-        let rows = past.query_map(params![query.job, only_attempts], entry::read_past)?;
-        for entry in rows.take(limit - entries.len()) {
-            match entry? {
-                entry if query.since.is_some_and(|since| entry.time < since) => break,
-                entry => entries.push(entry),
+        };
+        let parameters = params![query.job, query.only != EntryFilter::All, limit];
+        let is_recent = |entry: &HistoryEntry| query.since.is_none_or(|since| entry.time >= since);
+        self.select(sql, parameters, entry::read_past, is_recent)
+    }
+
+    fn last_entry(
+        &self,
+        job: &str,
+        run: Option<RunId>,
+    ) -> Result<Option<HistoryEntry>, HistoryError> {
+        let sql = match run {
+            Some(_) => {
+                "SELECT * FROM history INDEXED BY history_by_run
+                 WHERE job = ? AND run = ? ORDER BY id DESC LIMIT 1"
             }
-        }
-        Ok(entries)
+            None => {
+                "SELECT * FROM history
+                 WHERE job = ? AND ? IS NULL AND event = 'finished' ORDER BY id DESC LIMIT 1"
+            }
+        };
+        Ok(self.select(sql, params![job, run], entry::read_past, |_| true)?.pop())
+    }
+
+    fn log_end(&self, _: &str) -> Result<LogPosition, HistoryError> {
+        let mut select = self.db.prepare_cached(
+            "SELECT ifnull((SELECT max(id) FROM output), 0),
+                    ifnull((SELECT max(id) FROM history), 0)",
+        )?;
+        let (piece, entry) = select.query_row([], |row| row.try_into())?;
+        Ok(LogPosition { piece, entry })
+    }
+
+    fn run_entries(
+        &self,
+        job: &str,
+        run: Option<RunId>,
+        after: i64,
+        through: i64,
+    ) -> Result<Vec<StoredEntry>, HistoryError> {
+        let of_runs = match run {
+            Some(_) => "INDEXED BY history_by_run WHERE run = ?2",
+            None => "WHERE ?2 IS NULL AND run NOT NULL",
+        };
+        let sql = format!(
+            "SELECT *, (SELECT ifnull(max(id), 0) FROM output
+                        WHERE job = ?1 AND run = history.run AND attempt = history.attempt)
+                 AS last_piece
+             FROM history {of_runs} AND job = ?1 AND id > ?3 AND id <= ?4 ORDER BY id"
+        );
+        let read = |row: &Row| {
+            let pruned_bytes = row.get::<_, Option<Bits>>("count")?.map(|bytes| bytes.0);
+            let (entry, last_piece) = (entry::read_past(row)?, row.get("last_piece")?);
+            Ok(StoredEntry { entry, last_piece, pruned_bytes })
+        };
+        self.select(&sql, params![job, run, after, through], read, |_| true)
+    }
+
+    fn pieces(
+        &self,
+        job: &str,
+        run: Option<RunId>,
+        after: i64,
+        through: i64,
+    ) -> Result<Vec<StoredPiece>, HistoryError> {
+        let sql = match run {
+            // The inner query reads only the index, so that no output has to be sorted.
+            Some(_) => {
+                "SELECT id, run, attempt, position, time, stream, bytes FROM output WHERE id IN (
+                     SELECT id FROM output INDEXED BY output_by_attempt
+                     WHERE job = ? AND run = ? AND id > ? AND id <= ?)
+                 ORDER BY id"
+            }
+            None => {
+                "SELECT id, run, attempt, position, time, stream, bytes FROM output NOT INDEXED
+                 WHERE job = ? AND ? IS NULL AND id > ? AND id <= ? ORDER BY id"
+            }
+        };
+        let read = |row: &Row| {
+            let (id, run, attempt, Bits(position), Micros(time), Text(stream), bytes) =
+                row.try_into()?;
+            Ok(StoredPiece { id, run, attempt, piece: Piece { position, time, stream, bytes } })
+        };
+        let mut size = 0;
+        self.select(sql, params![job, run, after, through], read, |stored| {
+            let has_room = size < PAGE_BYTES;
+            size += stored.piece.bytes.len() + Piece::OVERHEAD;
+            has_room
+        })
     }
 }

@@ -1,59 +1,65 @@
-//! Writing one round of changes and output. The caller holds the transaction.
+//! Writing one batch of records and output. The caller holds the transaction.
 
 use rusqlite::{Connection, OptionalExtension, Result, params};
 use rustc_hash::FxHashMap;
 
-use super::changes::{Changes, JobChange};
-use super::column::{Bits, Micros, Word};
-use super::entry::{self, Identity};
-use super::prune::{self, Tally};
-use super::recorder::Unsaved;
-use crate::history::{EntryKind, Piece};
-use crate::job::{Outcome, Retention};
+use super::column::{Bits, Micros, Text};
+use super::entry::{self, ProcessIdentity};
+use super::pending::{JobChange, PendingWrites};
+use super::retention;
+use crate::history::NewOutput;
+use crate::job::Outcome;
 
-pub(super) fn changes(db: &Connection, changes: &Changes, retention: &Retention) -> Result<()> {
-    let mut runs: Vec<_> = changes.runs.iter().collect();
+/// What a batch adds to the counts and pointers in a job's row.
+#[derive(Default)]
+struct AddedEntries {
+    attempts: u32,
+    /// Skips and misses.
+    gaps: u32,
+    last_success: Option<i64>,
+    last_failure: Option<i64>,
+}
+
+pub(super) fn records(db: &Connection, writes: &PendingWrites) -> Result<()> {
+    let mut runs: Vec<_> = writes.runs.iter().collect();
     // In the order of its key a table is written page by page, not all over.
     runs.sort_unstable_by_key(|(run, _)| **run);
     for (run, change) in runs {
         match &change.active {
             Some(active) => {
-                let process = active.pid.and_then(Identity::of_child);
+                let process = active.pid.and_then(ProcessIdentity::of_child);
                 entry::put_active(db, &active.entry, process.as_ref())?;
             }
             None => entry::delete_active(db, *run)?,
         }
     }
 
-    let mut added: FxHashMap<&str, Tally> =
-        changes.jobs.keys().map(|name| (&**name, Tally::default())).collect();
-    for entry in &changes.entries {
+    let mut added: FxHashMap<&str, AddedEntries> =
+        writes.jobs.keys().map(|name| (&**name, AddedEntries::default())).collect();
+    for entry in &writes.entries {
         let id = entry::insert_past(db, entry)?;
-        let tally = added.entry(&entry.job).or_default();
-        let EntryKind::Finished { end, .. } = &entry.kind else {
-            tally.gaps += 1;
+        let counts = added.entry(&entry.job).or_default();
+        let Some(outcome) = entry.kind.outcome() else {
+            counts.gaps += 1;
             continue;
         };
-        tally.attempts += 1;
-        if end.outcome == Outcome::Success {
-            tally.last_success = Some(id);
-        } else if end.outcome.is_failure() {
-            tally.last_failure = Some(id);
+        counts.attempts += 1;
+        if outcome == Outcome::Success {
+            counts.last_success = Some(id);
+        } else if outcome.is_failure() {
+            counts.last_failure = Some(id);
         }
     }
 
     let mut added: Vec<_> = added.into_iter().collect();
     added.sort_unstable_by_key(|(name, _)| *name);
-    for (name, tally) in added {
-        job(db, name, changes.jobs.get(name).unwrap_or(&JobChange::default()), &tally)?;
-        if tally.attempts + tally.gaps > 0 {
-            prune::by_count(db, name, retention.runs_per_job)?;
-        }
+    for (name, counts) in added {
+        job(db, name, writes.jobs.get(name).unwrap_or(&JobChange::default()), &counts)?;
     }
     Ok(())
 }
 
-fn job(db: &Connection, name: &str, change: &JobChange, added: &Tally) -> Result<()> {
+fn job(db: &Connection, name: &str, change: &JobChange, added: &AddedEntries) -> Result<()> {
     let cursor = change.cursor.as_ref();
     db.prepare_cached(
         "INSERT INTO jobs (name, schedule, cursor, memory, attempts, gaps, last_success, last_failure)
@@ -77,31 +83,30 @@ fn job(db: &Connection, name: &str, change: &JobChange, added: &Tally) -> Result
 }
 
 /// Saves new pieces and deletes what has left the tail. Returns by how much the output grew.
-pub(super) fn output(db: &Connection, unsaved: &Unsaved) -> Result<i64> {
-    let Unsaved { log, pieces, middle, .. } = unsaved;
-    let (job, run, attempt) = (log.job.name(), log.run, log.attempt);
-    let mut growth = 0;
+pub(super) fn output(db: &Connection, output: &NewOutput) -> Result<i64> {
+    let (job, run, attempt) = (output.job.name(), output.run, output.attempt);
+    let mut growth = output.size() as i64;
     let mut insert = db.prepare_cached(
         "INSERT INTO output (job, run, attempt, position, time, stream, bytes)
          VALUES (?, ?, ?, ?, ?, ?, ?)",
     )?;
-    for piece in pieces {
+    for piece in &output.pieces {
         let (position, time, stream) =
-            (Bits(piece.position), Micros(piece.time), Word(piece.stream));
+            (Bits(piece.position), Micros(piece.time), Text(piece.stream));
         insert.execute(params![job, run, attempt, position, time, stream, piece.bytes])?;
-        growth += (piece.bytes.len() + Piece::OVERHEAD) as i64;
     }
-    if !middle.is_empty() {
-        growth -= cut_out(db, unsaved)?;
+    if !output.middle.is_empty() {
+        growth -= delete_middle(db, output)?;
     }
-    prune::resize_output(db, job, growth)?;
+    retention::resize_output(db, job, growth)?;
     Ok(growth)
 }
 
 /// Deletes the lines that begin in the middle, and returns how much that freed.
-fn cut_out(db: &Connection, Unsaved { log, middle, .. }: &Unsaved) -> Result<i64> {
-    let (job, from, to) = (log.job.name(), Bits(middle.start), Bits(middle.end));
-    let range = params![job, log.run, log.attempt, from, to];
+fn delete_middle(db: &Connection, output: &NewOutput) -> Result<i64> {
+    let NewOutput { job, run, attempt, middle, .. } = output;
+    let (job, from, to) = (job.name(), Bits(middle.start), Bits(middle.end));
+    let range = params![job, run, attempt, from, to];
     let mut freed = 0;
     let last = db
         .prepare_cached(
@@ -127,5 +132,5 @@ fn cut_out(db: &Connection, Unsaved { log, middle, .. }: &Unsaved) -> Result<i64
          WHERE job = ? AND run = ? AND attempt = ? AND position >= ? AND position < ?
          RETURNING length(bytes)",
     )?;
-    Ok(freed + prune::sum_pieces(&mut delete, range)?)
+    Ok(freed + retention::sum_pieces(&mut delete, range)?)
 }

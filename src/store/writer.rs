@@ -1,4 +1,4 @@
-//! The one thread that writes: it saves in rounds, and carries on through a failing disk.
+//! The one thread that writes: it saves in batches, and carries on through a failing disk.
 
 use std::mem;
 use std::sync::Arc;
@@ -7,47 +7,61 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
-use super::changes::{Changes, Folding};
-use super::inbox::{Inbox, Work};
-use super::lock::Lock;
-use super::prune::Pruner;
-use super::recorder::{Log, Unsaved};
-use super::roster::{self, Difference, Recalled};
-use super::{Holder, Notice, StateFolder, StoreError, database, save};
+use super::error::StoreError;
+use super::folder::StateFolder;
+use super::jobs::{self, JobDiff, LoadedState};
+use super::lock::{Holder, Lock};
+use super::pending::{PendingWrites, RunTracker};
+use super::queue::{Batch, WriteQueue};
+use super::{database, save};
 use crate::event::Recollection;
-use crate::job::JobSet;
+use crate::history::{NewOutput, OutputQueue, Pruner, Written};
+use crate::job::{JobSet, RunId};
 
 /// So many new or changed jobs are written before the daemon is ready, which leaves no moment at
 /// which a crash would make them new again. More would delay the start, and follow it.
-const ENROLLED_AT_ONCE: usize = 2_000;
+const JOBS_SAVED_BEFORE_READY: usize = 2_000;
 /// How long a failing disk is left alone, unless a claim needs it.
-const RETRY: Duration = Duration::from_secs(1);
-/// How often the tail of a flood is saved when nobody is reading it.
-const FLOOD_INTERVAL: Duration = Duration::from_secs(1);
-/// After a round with more changes than this, freed memory is given back to the system.
-const LARGE_ROUND: usize = 200;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// After a batch with more changes than this, freed memory is given back to the system.
+const LARGE_BATCH: usize = 200;
+
+/// What the store has to tell the daemon.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StoreEvent {
+    /// The answer to a claim.
+    Claimed {
+        run: RunId,
+        synced: bool,
+    },
+    Degraded(String),
+    Recovered,
+    Dropped {
+        what: &'static str,
+        count: u64,
+    },
+}
 
 pub(super) struct Writer {
     folder: StateFolder,
-    inbox: Arc<Inbox>,
-    notify: Box<dyn Fn(Notice) + Send>,
+    queue: Arc<WriteQueue>,
+    output: Arc<OutputQueue>,
+    notify: Box<dyn Fn(StoreEvent) + Send>,
     lock: Lock,
     /// `None` while it cannot be opened.
     db: Option<Connection>,
     pruner: Pruner,
     set: Arc<JobSet>,
     /// Whether the stored jobs are known to be those of `set`.
-    is_enrolled: bool,
+    has_saved_jobs: bool,
     /// The last daemon may have left runs unrecorded, and this one has yet to account for them.
-    inherits_doubt: bool,
-    unsaved: Changes,
+    follows_crash: bool,
+    unsaved: PendingWrites,
     dropped_output: u64,
-    /// Logs whose saving is put off, and until when.
-    floods: Option<(Vec<Arc<Log>>, Instant)>,
-    /// Why the last round failed, and when to try again.
-    trouble: Option<(String, Instant)>,
+    /// Why the last batch failed, and when to try again.
+    failure: Option<(String, Instant)>,
     /// What is to be told as soon as the daemon listens.
-    news: Vec<Notice>,
+    events: Vec<StoreEvent>,
     has_memory_to_return: bool,
 }
 
@@ -56,61 +70,63 @@ impl Writer {
         folder: &StateFolder,
         holder: Holder,
         set: &Arc<JobSet>,
-        inbox: &Arc<Inbox>,
-        notify: Box<dyn Fn(Notice) + Send>,
+        queue: &Arc<WriteQueue>,
+        output: &Arc<OutputQueue>,
+        notify: Box<dyn Fn(StoreEvent) + Send>,
     ) -> Result<(Self, Recollection), StoreError> {
         let (lock, last) = Lock::take(folder, holder)?;
         database::touch(folder)?;
         let mut writer = Self {
             folder: folder.clone(),
-            inbox: Arc::clone(inbox),
+            queue: Arc::clone(queue),
+            output: Arc::clone(output),
             notify,
             lock,
             db: None,
             pruner: Pruner::default(),
             set: Arc::clone(set),
-            is_enrolled: false,
-            inherits_doubt: true,
-            unsaved: Changes::default(),
+            has_saved_jobs: false,
+            follows_crash: true,
+            unsaved: PendingWrites::default(),
             dropped_output: 0,
-            floods: None,
-            trouble: None,
-            news: Vec::new(),
+            failure: None,
+            events: Vec::new(),
             has_memory_to_return: true,
         };
-        let Recalled { mut recollection, difference, folding, changes } = writer.recall()?;
-        recollection.clean_stop = last.clean_stop && writer.news.is_empty();
-        writer.inherits_doubt = !recollection.clean_stop;
+        let LoadedState { mut recollection, difference, runs, writes } = writer.load()?;
+        recollection.clean_stop = last.clean_stop && writer.events.is_empty();
+        writer.follows_crash = !recollection.clean_stop;
         recollection.next_run = recollection.next_run.max(last.next_run).max(1);
         if writer.lock.reserve_runs(recollection.next_run, set.len()).is_err() {
             writer.lock.erase().map_err(|cause| folder.io_error(cause))?;
         }
-        inbox.prime(Folding { next_run: recollection.next_run, jobs: set.len(), ..folding });
-        writer.unsaved = changes;
-        if let Some(difference) = difference.filter(|found| found.size() <= ENROLLED_AT_ONCE) {
-            writer.is_enrolled = writer.enrol(&difference).is_ok();
+        queue.start_from(RunTracker { next_run: recollection.next_run, jobs: set.len(), ..runs });
+        writer.unsaved = writes;
+        if let Some(difference) = difference.filter(|found| found.size() <= JOBS_SAVED_BEFORE_READY)
+        {
+            writer.has_saved_jobs = writer.save_jobs(&difference).is_ok();
         }
         Ok((writer, recollection))
     }
 
-    /// Only a newer database is an error. Any other trouble shows again in the first round.
-    fn recall(&mut self) -> Result<Recalled, StoreError> {
+    /// Only a newer database is an error. Any other failure shows again in the first batch.
+    fn load(&mut self) -> Result<LoadedState, StoreError> {
         let set = Arc::clone(&self.set);
-        let recall = |db: &Connection| Ok(roster::recall(db, &set, Utc::now())?);
-        match self.despite_damage(|writer| recall(writer.connect()?)) {
+        let load = |db: &Connection| Ok(jobs::load(db, &set, Utc::now())?);
+        match self.replacing_if_damaged(|writer| load(writer.connect()?)) {
             Err(newer @ StoreError::Newer { .. }) => Err(newer),
             // What cannot be written may still be read.
             Err(_) => Ok(database::open_for_reading(&self.folder)
-                .and_then(|db| recall(&db))
+                .and_then(|db| load(&db))
                 .unwrap_or_default()),
-            recalled => recalled,
+            loaded => loaded,
         }
     }
 
-    fn enrol(&mut self, difference: &Difference) -> Result<(), StoreError> {
+    fn save_jobs(&mut self, difference: &JobDiff) -> Result<(), StoreError> {
         if difference.size() > 0 {
             let transaction = self.connect()?.transaction()?;
-            difference.settle(&transaction, Utc::now())?;
+            difference.apply(&transaction, Utc::now())?;
             transaction.commit()?;
         }
         Ok(())
@@ -118,61 +134,61 @@ impl Writer {
 
     pub fn run(mut self) {
         let (next_run, is_saved) = loop {
-            let retry = self.trouble.as_ref().map(|(_, retry)| *retry);
-            let alarm = retry.into_iter().chain(self.floods.as_ref().map(|(_, due)| *due)).min();
-            let work = self.inbox.take(alarm);
-            let (next_run, is_last) = (work.next_run, work.is_last);
-            self.round(work);
-            let trouble = self.trouble.as_ref().map(|(why, _)| why.as_str());
-            let is_busy = self.inbox.finish(trouble, self.floods.is_some());
+            let retry = self.failure.as_ref().map(|(_, retry)| *retry);
+            let batch = self.queue.take(retry.into_iter().chain(self.output.deadline()).min());
+            let (next_run, is_last) = (batch.next_run, batch.is_last);
+            self.write_batch(batch);
+            let error = self.failure.as_ref().map(|(why, _)| why.as_str());
+            let has_deferred_output = self.output.deadline().is_some();
+            let is_busy = self.queue.finish(error, has_deferred_output);
             if is_last {
-                break (next_run, self.trouble.is_none());
-            } else if !is_busy && self.floods.is_none() {
-                self.rest();
+                break (next_run, self.failure.is_none());
+            } else if !is_busy && !has_deferred_output {
+                self.release_memory();
             }
         };
         let is_closed = is_saved && self.db.take().is_some_and(|db| database::close(db).is_ok());
-        if is_closed && !self.inherits_doubt {
+        if is_closed && !self.follows_crash {
             // Without the note the next start is merely more careful than it needs to be.
             let _ = self.lock.note_clean_stop(next_run);
         }
-        let inbox = Arc::clone(&self.inbox);
+        let queue = Arc::clone(&self.queue);
         drop(self);
-        inbox.leave();
+        queue.mark_closed();
     }
 
-    fn round(&mut self, work: Work) {
-        let Work { changes, claims, logs, next_run, is_awaited, is_last } = work;
-        if let Some((set, _)) = &changes.roster
+    fn write_batch(&mut self, batch: Batch) {
+        let Batch { writes, claims, next_run, is_awaited, is_last } = batch;
+        if let Some((set, _)) = &writes.job_set
             && !Arc::ptr_eq(set, &self.set)
         {
-            (self.set, self.is_enrolled) = (Arc::clone(set), false);
+            (self.set, self.has_saved_jobs) = (Arc::clone(set), false);
         }
-        self.inherits_doubt &= changes.roster.is_none();
-        self.unsaved.absorb(changes, self.set.len());
-        let output = self.take_output(logs, is_awaited || is_last);
-        self.has_memory_to_return |= self.unsaved.jobs.len() > LARGE_ROUND
+        self.follows_crash &= writes.job_set.is_none();
+        self.unsaved.append(writes, self.set.len());
+        let output = self.output.take(usize::MAX, |_| is_awaited || is_last);
+        self.has_memory_to_return |= self.unsaved.jobs.len() > LARGE_BATCH
             || output.iter().any(|unsaved| !unsaved.middle.is_empty())
-            || !self.is_enrolled;
+            || !self.has_saved_jobs;
 
         let must_sync = is_last || !claims.is_empty();
         let began = Instant::now();
-        let is_resting = self.trouble.as_ref().is_some_and(|(_, retry)| began < *retry);
-        let result = (must_sync || !is_resting).then(|| {
+        let is_backing_off = self.failure.as_ref().is_some_and(|(_, retry)| began < *retry);
+        let result = (must_sync || !is_backing_off).then(|| {
             // Ids are reserved even if the database then fails.
             let reserved = self.lock.reserve_runs(next_run, self.set.len());
-            self.despite_damage(|writer| writer.save(&output, must_sync))?;
+            self.replacing_if_damaged(|writer| writer.save(&output, must_sync))?;
             reserved.and_then(|()| self.lock.sync()).map_err(|cause| self.folder.io_error(cause))
         });
         let synced = matches!(result, Some(Ok(())));
-        claims.into_iter().for_each(|run| (self.notify)(Notice::Claimed { run, synced }));
+        claims.into_iter().for_each(|run| (self.notify)(StoreEvent::Claimed { run, synced }));
 
-        // Output is not kept for a later round: it must not take the room that records need.
-        let lost = |unsaved: &Unsaved| match synced {
+        // Output is not kept for a later batch: it must not take the room that records need.
+        let lost = |unsaved: &NewOutput| match synced {
             true => 0,
             false => unsaved.pieces.iter().map(|piece| piece.bytes.len() as u64).sum(),
         };
-        self.dropped_output += output.iter().map(|log| log.dropped + lost(log)).sum::<u64>();
+        self.dropped_output += output.iter().map(|it| it.dropped + lost(it)).sum::<u64>();
         match result {
             Some(Ok(())) => self.succeed(),
             Some(Err(error)) => self.fail(&error, began.elapsed()),
@@ -181,51 +197,38 @@ impl Writer {
         if synced || is_last {
             self.count_losses();
         }
-        self.news.drain(..).for_each(&self.notify);
-    }
-
-    fn take_output(&mut self, mut logs: Vec<Arc<Log>>, is_urgent: bool) -> Vec<Unsaved> {
-        let now = Instant::now();
-        let (put_off, due) = self.floods.take().unwrap_or((Vec::new(), now + FLOOD_INTERVAL));
-        logs.extend(put_off);
-        let can_wait = !is_urgent && now < due;
-        let (floods, logs): (Vec<_>, Vec<_>) =
-            logs.into_iter().partition(|log| can_wait && log.is_flooding());
-        self.floods = (!floods.is_empty()).then_some((floods, due));
-        logs.into_iter().map(|log| log.take(&self.inbox)).collect()
+        self.events.drain(..).for_each(&self.notify);
     }
 
     /// Writes all that is unsaved in one transaction.
-    fn save(&mut self, output: &[Unsaved], must_sync: bool) -> Result<(), StoreError> {
+    fn save(&mut self, output: &[NewOutput], must_sync: bool) -> Result<(), StoreError> {
         self.connect()?;
         let Self { db: Some(db), set, unsaved, pruner, .. } = self else { return Ok(()) };
-        let retention = &set.file().retention;
         let now = Utc::now();
         db.execute_batch(match must_sync {
             true => "PRAGMA synchronous = FULL",
             false => "PRAGMA synchronous = NORMAL",
         })?;
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        save::changes(&transaction, unsaved, retention)?;
-        if !self.is_enrolled {
-            let since = unsaved.roster.as_ref().map_or(now, |(_, since)| *since);
-            Difference::between(&transaction, set)?.settle(&transaction, since)?;
+        save::records(&transaction, unsaved)?;
+        if !self.has_saved_jobs {
+            let since = unsaved.job_set.as_ref().map_or(now, |(_, since)| *since);
+            JobDiff::between(&transaction, set)?.apply(&transaction, since)?;
         }
-        if !output.is_empty() && retention.output_bytes > 0 {
-            let growth = output.iter().map(|unsaved| save::output(&transaction, unsaved));
-            let growth = growth.sum::<rusqlite::Result<i64>>()?;
-            pruner.by_size(&transaction, retention.output_bytes, growth)?;
-        }
-        if !unsaved.entries.is_empty() {
-            pruner.by_age(&transaction, retention, now)?;
-        }
+        let growth = output.iter().map(|output| save::output(&transaction, output));
+        let written = Written {
+            jobs: unsaved.entries.iter().map(|entry| entry.job.clone()).collect(),
+            has_entries: !unsaved.entries.is_empty(),
+            output_bytes: growth.sum::<rusqlite::Result<i64>>()?,
+        };
+        pruner.prune(&mut &*transaction, set.file().retention, &written, now)?;
         if must_sync {
-            // Earlier rounds may hold the claim, and a commit that wrote nothing syncs nothing.
+            // Earlier batches may hold the claim, and a commit that wrote nothing syncs nothing.
             transaction.execute_batch("UPDATE syncs SET count = count + 1")?;
         }
         transaction.commit()?;
-        self.is_enrolled = true;
-        self.unsaved = Changes { dropped: self.unsaved.dropped, ..Changes::default() };
+        self.has_saved_jobs = true;
+        self.unsaved = PendingWrites { dropped: self.unsaved.dropped, ..PendingWrites::default() };
         Ok(())
     }
 
@@ -237,7 +240,7 @@ impl Writer {
     }
 
     /// Does `step`; if the database proves damaged, sets it aside and does it again on a new one.
-    fn despite_damage<T>(
+    fn replacing_if_damaged<T>(
         &mut self,
         step: impl Fn(&mut Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
@@ -245,28 +248,28 @@ impl Writer {
             Err(error) if error.is_damage() => error,
             result => return result,
         };
-        (self.db, self.is_enrolled, self.pruner) = (None, false, Pruner::default());
+        (self.db, self.has_saved_jobs, self.pruner) = (None, false, Pruner::default());
         let aside = database::set_aside(&self.folder).map_err(|e| self.folder.io_error(e))?;
-        self.news.push(Notice::Degraded(format!(
+        self.events.push(StoreEvent::Degraded(format!(
             "{damage}; it is now {}, and a new one takes its place",
             aside.display()
         )));
         if let Ok(damaged) = database::connect(&aside, OpenFlags::SQLITE_OPEN_READ_ONLY) {
             let transaction = self.connect()?.transaction()?;
             // It is expected to fail part of the way; what came before is still worth having.
-            let _ = roster::salvage(&damaged, &transaction);
+            let _ = jobs::salvage(&damaged, &transaction);
             transaction.commit()?;
         }
         let result = step(self)?;
-        if self.trouble.is_none() {
-            self.news.push(Notice::Recovered);
+        if self.failure.is_none() {
+            self.events.push(StoreEvent::Recovered);
         }
         Ok(result)
     }
 
     fn succeed(&mut self) {
-        if self.trouble.take().is_some() {
-            self.news.push(Notice::Recovered);
+        if self.failure.take().is_some() {
+            self.events.push(StoreEvent::Recovered);
         }
     }
 
@@ -276,9 +279,9 @@ impl Writer {
             // Once the log is in the database it is written from its start, and needs no new space.
             let _ = db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
-        let retry = Instant::now() + (took * 4).clamp(RETRY, 10 * RETRY);
-        if self.trouble.replace((error.to_string(), retry)).is_none() {
-            self.news.push(Notice::Degraded(error.to_string()));
+        let retry = Instant::now() + (took * 4).clamp(RETRY_DELAY, 10 * RETRY_DELAY);
+        if self.failure.replace((error.to_string(), retry)).is_none() {
+            self.events.push(StoreEvent::Degraded(error.to_string()));
         }
     }
 
@@ -288,10 +291,10 @@ impl Writer {
             ("bytes of stored output", mem::take(&mut self.dropped_output)),
         ];
         let losses = losses.into_iter().filter(|(_, count)| *count > 0);
-        self.news.extend(losses.map(|(what, count)| Notice::Dropped { what, count }));
+        self.events.extend(losses.map(|(what, count)| StoreEvent::Dropped { what, count }));
     }
 
-    fn rest(&mut self) {
+    fn release_memory(&mut self) {
         if let Some(db) = &self.db {
             // The system caches the same pages, and can take that memory back.
             let _ = db.release_memory();

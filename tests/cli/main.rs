@@ -6,6 +6,7 @@ mod cluster;
 mod command_line;
 mod environment;
 mod fixture;
+mod history;
 mod import;
 mod keys;
 mod next;

@@ -8,6 +8,8 @@ pub enum ClusterError {
     Connect { place: String, cause: String },
     #[error("PostgreSQL: {}", cause_of(.0))]
     Statement(#[from] tokio_postgres::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
     #[error("PostgreSQL did not answer in time")]
     Timeout,
     #[error("the cluster's tables are from a newer taskpool (version {found}, not {known})")]

@@ -1,6 +1,6 @@
-//! The first half of a turn: finding the jobs that need a node, and locking their rows.
+//! The first half of a scheduling transaction: finding the jobs that need a node, and locking their rows.
 //!
-//! No two turns can wait for each other: each waits for named jobs in the order of their names,
+//! No two transactions can wait for each other: each waits for named jobs in the order of their names,
 //! then takes only what is free, then waits for pools in the order of theirs.
 //!
 //! The planner's statistics trail these tables, and know nothing of a new cluster. So named rows
@@ -12,9 +12,10 @@ use chrono::{TimeDelta, Utc};
 use tokio_postgres::Row;
 use tokio_postgres::types::Json;
 
-use super::link::Statement;
+use super::connection::Statement;
+use super::database::Database;
+use super::error::ClusterError;
 use super::membership::named_state;
-use super::{ClusterError, Database};
 use crate::event::{JobRow, Owner, PoolRow, SharedJob, Wake};
 use crate::job::RunId;
 use crate::schedule::Time;
@@ -40,7 +41,7 @@ const STARTABLE: &str = "
     FROM (TABLE ready UNION ALL TABLE due LIMIT $4) AS job";
 
 /// Instants that no node has had a worker for: they become waiting runs, or skips.
-const NEGLECTED: &str = "
+const OVERDUE: &str = "
     SELECT *, nextval('taskpool_run_ids') AS fresh_run FROM (
         SELECT * FROM taskpool_jobs
         WHERE cluster = (SELECT $1) AND due_at <= statement_timestamp() - $3 * interval '1 second'
@@ -57,22 +58,22 @@ const POOLS: &str = "
     ON CONFLICT (cluster, name) DO UPDATE SET workers = pool.workers
     RETURNING name, workers, places";
 
-/// What a turn is to lock and read.
+/// What a transaction is to lock and read.
 #[derive(Default)]
-pub struct Search {
+pub struct LockRequest {
     /// Jobs that it must have.
     pub named: Vec<String>,
     /// For how many jobs the node has a worker.
-    pub vacancies: u32,
+    pub free_workers: u32,
     pub closed_lanes: Vec<String>,
     /// Also take what has been due for this long.
-    pub neglected_for: Option<Duration>,
+    pub overdue_by: Option<Duration>,
     /// Jobs that are only read.
     pub watched: Vec<String>,
 }
 
 /// An open transaction, which [`Database::commit`] must end.
-pub struct Locked {
+pub struct LockedRows {
     /// By the database's clock, once all the rows were locked.
     pub now: Time,
     /// Sorted by name.
@@ -80,57 +81,57 @@ pub struct Locked {
     pub pools: Vec<PoolRow>,
     pub watched: Vec<(String, SharedJob)>,
     /// For each of `rows`.
-    pub(super) stored: Vec<Stored>,
+    pub(super) stored: Vec<StoredJob>,
     pub(super) stored_pools: Vec<PoolRow>,
 }
 
 /// A job's row as it was found.
-pub(super) struct Stored {
+pub(super) struct StoredJob {
     pub state: SharedJob,
     pub wake: Wake,
     pub numbered: i64,
-    pub pruned_at: Time,
 }
 
 impl Database {
     /// `pools_for` names, in order, the pools that go with the jobs that were found.
     pub fn lock(
         &mut self,
-        search: &Search,
+        request: &LockRequest,
         pools_for: impl FnOnce(&[JobRow]) -> Vec<String>,
-    ) -> Result<Locked, ClusterError> {
-        let locked = self.lock_jobs(search).and_then(|mut locked| {
+    ) -> Result<LockedRows, ClusterError> {
+        let locked = self.lock_jobs(request).and_then(|mut locked| {
             locked.pools = self.lock_pools(pools_for(&locked.rows))?;
             locked.stored_pools = locked.pools.clone();
             Ok(locked)
         });
-        locked.inspect_err(|_| self.link.close())
+        locked.inspect_err(|_| self.connection.close())
     }
 
-    fn lock_jobs(&mut self, search: &Search) -> Result<Locked, ClusterError> {
-        let (link, file) = (&self.link, self.presence.file.cast_signed());
+    fn lock_jobs(&mut self, request: &LockRequest) -> Result<LockedRows, ClusterError> {
+        let (connection, file) = (&self.connection, self.heartbeat.file.cast_signed());
         let mut statements = Vec::new();
-        if !search.named.is_empty() {
-            statements.push(link.statement(NAMED).bind(search.named.clone()));
+        if !request.named.is_empty() {
+            statements.push(connection.statement(NAMED).bind(request.named.clone()));
         }
-        if search.vacancies > 0 {
-            let startable = link.statement(STARTABLE).bind(file).bind(search.closed_lanes.clone());
-            statements.push(startable.bind(i64::from(search.vacancies)));
+        if request.free_workers > 0 {
+            let startable =
+                connection.statement(STARTABLE).bind(file).bind(request.closed_lanes.clone());
+            statements.push(startable.bind(i64::from(request.free_workers)));
         }
-        if let Some(time) = search.neglected_for {
-            statements.push(link.statement(NEGLECTED).bind(file).bind(time.as_secs_f64()));
+        if let Some(time) = request.overdue_by {
+            statements.push(connection.statement(OVERDUE).bind(file).bind(time.as_secs_f64()));
         }
         let locking = statements.len();
         statements.push(Statement::new("SELECT clock_timestamp()"));
-        if !search.watched.is_empty() {
-            statements.push(link.statement(STATES).bind(search.watched.clone()));
+        if !request.watched.is_empty() {
+            statements.push(connection.statement(STATES).bind(request.watched.clone()));
         }
 
         let sent = Utc::now();
-        let answers = self.link.begin(statements)?;
+        let answers = self.connection.begin(statements)?;
         let now: Time = answers[locking][0].try_get(0)?;
         // The database read its clock at some moment in between. Only what that cannot explain counts.
-        self.presence.clock_offset = (sent - now).max(TimeDelta::zero().min(Utc::now() - now));
+        self.heartbeat.clock_offset = (sent - now).max(TimeDelta::zero().min(Utc::now() - now));
 
         let jobs = answers[..locking].iter().flatten().map(|row| read_job(row, file));
         let mut jobs = jobs.collect::<Result<Vec<_>, _>>()?;
@@ -139,31 +140,34 @@ impl Database {
         let (rows, stored) = jobs.into_iter().unzip();
         let watched = answers[locking + 1..].iter().flatten().map(named_state);
         let watched = watched.collect::<Result<_, _>>()?;
-        Ok(Locked { now, rows, stored, watched, pools: Vec::new(), stored_pools: Vec::new() })
+        Ok(LockedRows { now, rows, stored, watched, pools: Vec::new(), stored_pools: Vec::new() })
     }
 
     fn lock_pools(&mut self, names: Vec<String>) -> Result<Vec<PoolRow>, ClusterError> {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        self.link.run(vec![self.link.statement(POOLS).bind(names)])?[0].iter().map(pool).collect()
+        self.connection.run(vec![self.connection.statement(POOLS).bind(names)])?[0]
+            .iter()
+            .map(pool)
+            .collect()
     }
 
-    /// Reads jobs outside a turn.
+    /// Reads jobs outside a transaction.
     pub fn states(&mut self, jobs: Vec<String>) -> Result<Vec<(String, SharedJob)>, ClusterError> {
-        let [rows] = self.link.transact([self.link.statement(STATES).bind(jobs)])?;
+        let [rows] = self.connection.transact([self.connection.statement(STATES).bind(jobs)])?;
         rows.iter().map(named_state).collect()
     }
 
     /// Says whether the commit whose answer never came took place; `false` if there was none.
-    pub fn settle(&mut self) -> Result<bool, ClusterError> {
-        let Some(jobs) = self.doubt.clone() else { return Ok(false) };
+    pub fn resolve_commit(&mut self) -> Result<bool, ClusterError> {
+        let Some(jobs) = self.unconfirmed.clone() else { return Ok(false) };
         // Its transaction may still be open. Once its locks can be had, it has ended either way.
-        let wait = self.link.statement(NAMED).bind(jobs);
+        let wait = self.connection.statement(NAMED).bind(jobs);
         let sql = "SELECT FROM taskpool_nodes WHERE cluster = $1 AND id = $2 AND commits >= $3";
-        let check = self.link.statement(sql).bind(self.node.0).bind(self.commits);
-        let [_, found] = self.link.transact([wait, check])?;
-        self.doubt = None;
+        let check = self.connection.statement(sql).bind(self.node.0).bind(self.commits);
+        let [_, found] = self.connection.transact([wait, check])?;
+        self.unconfirmed = None;
         Ok(!found.is_empty())
     }
 }
@@ -176,7 +180,7 @@ pub(super) fn pool(row: &Row) -> Result<PoolRow, ClusterError> {
     })
 }
 
-fn read_job(row: &Row, file: i64) -> Result<(JobRow, Stored), ClusterError> {
+fn read_job(row: &Row, file: i64) -> Result<(JobRow, StoredJob), ClusterError> {
     let (name, state) = named_state(row)?;
     let owner = match row.try_get::<_, Vec<i64>>("files")? {
         files if files.contains(&file) => Owner::ThisNode,
@@ -189,12 +193,8 @@ fn read_job(row: &Row, file: i64) -> Result<(JobRow, Stored), ClusterError> {
         lane: row.try_get("lane")?,
         position: row.try_get::<_, i64>("position")? as u32,
     };
-    let stored = Stored {
-        state: state.clone(),
-        wake: wake.clone(),
-        numbered: row.try_get("numbered")?,
-        pruned_at: row.try_get("pruned_at")?,
-    };
+    let stored =
+        StoredJob { state: state.clone(), wake: wake.clone(), numbered: row.try_get("numbered")? };
     let fresh_run = Some(RunId(row.try_get::<_, i64>("fresh_run")?.cast_unsigned()));
     let (entries, found) = (Vec::new(), Vec::new());
     Ok((JobRow { name, owner, state, wake, fresh_run, entries, found }, stored))

@@ -4,14 +4,17 @@ use chrono::TimeDelta;
 use tokio_postgres::Row;
 use tokio_postgres::types::Json;
 
-use super::link::{Link, Statement};
-use super::{ClusterConfig, ClusterError, Database};
+use super::config::ClusterConfig;
+use super::connection::{Connection, Statement};
+use super::database::{Database, Heartbeat};
+use super::error::ClusterError;
+use super::pruning::PruningThread;
 use crate::event::{NodeId, NodeState, NodeStatus, SharedJob};
 use crate::job::Job;
 use crate::schedule::{Time, stable_hash};
 
-/// So many jobs are enrolled in one transaction.
-const ENROLLED_AT_ONCE: usize = 2000;
+/// So many jobs are registered in one transaction.
+const REGISTERED_AT_ONCE: usize = 2000;
 
 /// Orders all changes to the cluster's members and files. It ends with the transaction.
 const LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('taskpool'), hashtext($1) | 1)";
@@ -31,8 +34,8 @@ pub(super) const PEERS: &str = "
     ORDER BY name, started";
 
 /// A file that is being loaded (`$3`) replaces another schedule; otherwise only one that no living
-/// node has. A job that is new, changed or back is due at once, so that a turn looks at it.
-const ENROL: &str = "
+/// node has. A job that is new, changed or back is due at once, so that a transaction looks at it.
+const REGISTER_JOBS: &str = "
     WITH living AS (
         SELECT array_agg(file) AS files FROM taskpool_nodes WHERE cluster = $1 AND NOT is_gone)
     INSERT INTO taskpool_jobs AS job (cluster, name, schedule, rules, files, due_at)
@@ -58,14 +61,6 @@ const RETIRE: &str = "
 const FORGET_NODES: &str = "
     DELETE FROM taskpool_nodes
     WHERE cluster = $1 AND is_gone AND expires < now() - interval '1 day'";
-
-#[derive(Clone, Copy, Default)]
-pub struct Presence {
-    pub file: u64,
-    pub is_draining: bool,
-    /// How far the node's clock is ahead of the database's.
-    pub clock_offset: TimeDelta,
-}
 
 /// A node's row.
 pub struct Peer {
@@ -112,11 +107,12 @@ impl Database {
         let now = chrono::Utc::now().to_rfc3339();
         let id = stable_hash(&[&config.name, &config.node, &process, &now].map(|it| it.as_bytes()));
         let mut database = Self {
-            link: Link::new(&config),
+            connection: Connection::new(&config),
             node: NodeId(id.cast_signed()),
-            presence: Presence { file, ..Presence::default() },
+            heartbeat: Heartbeat { file, ..Heartbeat::default() },
             commits: 0,
-            doubt: None,
+            unconfirmed: None,
+            pruning: PruningThread::start(&config)?,
             process,
             config,
         };
@@ -127,7 +123,9 @@ impl Database {
 
     fn take_name(&mut self, is_dead: impl Fn(&str) -> bool) -> Result<(), ClusterError> {
         let (cluster, node) = (self.config.name.clone(), self.config.node.clone());
-        let nodes = self.link.begin(vec![self.link.statement(LOCK), self.link.statement(PEERS)])?;
+        let nodes = self
+            .connection
+            .begin(vec![self.connection.statement(LOCK), self.connection.statement(PEERS)])?;
         for row in &nodes[1] {
             let seconds_left = lease_left(row)?.as_seconds_f64().ceil() as i64;
             let is_namesake = row.try_get::<_, &str>("name")? == node;
@@ -137,34 +135,40 @@ impl Database {
         }
         let expire = "UPDATE taskpool_nodes SET expires = least(expires, now())
                       WHERE cluster = $1 AND name = $2";
-        let expire = self.link.statement(expire).bind(node);
-        self.link.run(vec![expire, self.renewal(), Statement::new("COMMIT")]).map(drop)
+        let expire = self.connection.statement(expire).bind(node);
+        self.connection.run(vec![expire, self.renewal(), Statement::new("COMMIT")]).map(drop)
     }
 
     pub(super) fn renewal(&self) -> Statement {
-        (self.link.statement(RENEW).bind(self.node.0))
+        (self.connection.statement(RENEW).bind(self.node.0))
             .bind(self.config.node.clone())
             .bind(self.process.clone())
-            .bind(self.presence.file.cast_signed())
-            .bind(self.presence.is_draining)
-            .bind(self.presence.clock_offset.num_milliseconds())
+            .bind(self.heartbeat.file.cast_signed())
+            .bind(self.heartbeat.is_draining)
+            .bind(self.heartbeat.clock_offset.num_milliseconds())
             .bind(self.commits)
             .bind(self.config.lease.as_secs_f64())
     }
 
     /// Makes the jobs, which are sorted by name, those of this node's file, and retires the jobs
     /// of files that no node has any more.
-    pub fn enrol(&mut self, jobs: &[Job], is_loading: bool) -> Result<(), ClusterError> {
-        for jobs in jobs.chunks(ENROLLED_AT_ONCE) {
-            let enrol = (self.link.statement(ENROL).bind(self.presence.file.cast_signed()))
-                .bind(is_loading)
-                .column(jobs, |job| job.name().to_owned())
-                .column(jobs, |job| job.schedule().fingerprint().cast_signed())
-                .column(jobs, |job| job.rules_digest().cast_signed());
-            self.link.transact([self.link.statement(LOCK), self.renewal(), enrol])?;
+    pub fn register_jobs(&mut self, jobs: &[Job], is_loading: bool) -> Result<(), ClusterError> {
+        for jobs in jobs.chunks(REGISTERED_AT_ONCE) {
+            let register =
+                (self.connection.statement(REGISTER_JOBS).bind(self.heartbeat.file.cast_signed()))
+                    .bind(is_loading)
+                    .column(jobs, |job| job.name().to_owned())
+                    .column(jobs, |job| job.schedule().fingerprint().cast_signed())
+                    .column(jobs, |job| job.rules_digest().cast_signed());
+            self.connection.transact([
+                self.connection.statement(LOCK),
+                self.renewal(),
+                register,
+            ])?;
         }
-        let [lock, retire, forget] = [LOCK, RETIRE, FORGET_NODES].map(|it| self.link.statement(it));
-        self.link.transact([lock, self.renewal(), retire, forget]).map(drop)
+        let [lock, retire, forget] =
+            [LOCK, RETIRE, FORGET_NODES].map(|it| self.connection.statement(it));
+        self.connection.transact([lock, self.renewal(), retire, forget]).map(drop)
     }
 
     /// The jobs of which any of `nodes` has a run.
@@ -173,13 +177,14 @@ impl Database {
         nodes: &[NodeId],
     ) -> Result<Vec<(String, SharedJob)>, ClusterError> {
         let sql = "SELECT name, state FROM taskpool_jobs WHERE cluster = $1 AND holders && $2";
-        let [rows] = self.link.transact([self.link.statement(sql).column(nodes, |it| it.0)])?;
+        let [rows] =
+            self.connection.transact([self.connection.statement(sql).column(nodes, |it| it.0)])?;
         rows.iter().map(named_state).collect()
     }
 
     pub fn leave(&mut self) -> Result<(), ClusterError> {
         let sql = "DELETE FROM taskpool_nodes WHERE cluster = $1 AND id = $2";
-        self.link.transact([self.link.statement(sql).bind(self.node.0)]).map(drop)
+        self.connection.transact([self.connection.statement(sql).bind(self.node.0)]).map(drop)
     }
 }
 

@@ -5,10 +5,9 @@ use std::sync::{Arc, mpsc};
 
 use rustc_hash::FxHashMap;
 
-use super::output::Log;
-use crate::cluster::Output;
 use crate::control::Refusal;
 use crate::event::NodeId;
+use crate::history::{NewOutput, OutputQueue};
 use crate::job::{Attempt, RunId};
 use crate::policy::Report;
 use crate::policy::shared::{Answer, Order, Request};
@@ -26,8 +25,6 @@ pub enum Mail {
         order: Order,
         reply: Reply,
     },
-    /// It has output that has not been taken.
-    Output(Arc<Log>),
     /// The policy's state or file has changed.
     Nudge,
 }
@@ -43,34 +40,33 @@ pub struct Held {
 #[derive(Default)]
 pub struct Load {
     pub requests: Vec<Request>,
-    pub output: Vec<Output>,
-    pub output_bytes: usize,
+    pub output: Vec<NewOutput>,
     /// For the one order among the requests.
     pub reply: Option<Reply>,
     /// Nodes whose runs the requests record as lost.
     pub gone: Vec<NodeId>,
 }
 
-#[derive(Default)]
 pub struct Outbox {
     pub held: FxHashMap<RunId, Held>,
     pub load: Load,
     requests: Vec<Request>,
     orders: VecDeque<(Request, Reply)>,
-    logs: VecDeque<Arc<Log>>,
+    output: Arc<OutputQueue>,
 }
 
 impl Outbox {
+    pub fn new(output: Arc<OutputQueue>) -> Self {
+        let (held, load, requests, orders) = Default::default();
+        Self { held, load, requests, orders, output }
+    }
+
     /// Returns whether the thread should look up now, rather than at its next turn.
     pub fn accept(&mut self, mail: Mail) -> bool {
         match mail {
             Mail::Report(report) => return self.accept_report(report),
             Mail::Order { job, order, reply } => {
                 self.orders.push_back((Request::Order { job, order }, reply));
-            }
-            Mail::Output(log) => {
-                self.logs.push_back(log);
-                return false;
             }
             Mail::Nudge => {}
         }
@@ -118,25 +114,16 @@ impl Outbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.is_urgent() && self.logs.is_empty() && self.load.output.is_empty()
+        !self.is_urgent() && self.output.deadline().is_none() && self.load.output.is_empty()
     }
 
     /// Fills the load. Returns `false` if the end of a run had to stay behind with its output.
     pub fn pack(&mut self) -> bool {
         let load = &mut self.load;
-        self.logs.retain(|log| {
-            // What a flood has printed by now would soon be deleted again.
-            let is_put_off = self.held.contains_key(&log.run) && log.is_flooding();
-            if is_put_off || load.output_bytes >= OUTPUT_PER_TURN {
-                return true;
-            }
-            let (output, bytes) = log.take();
-            load.output.push(output);
-            load.output_bytes += bytes;
-            false
-        });
+        let budget = OUTPUT_PER_TURN.saturating_sub(load.output.iter().map(NewOutput::size).sum());
+        load.output.extend(self.output.take(budget, |run| !self.held.contains_key(&run)));
         let can_go = |request: &mut Request| {
-            ended_run(request).is_none_or(|run| self.logs.iter().all(|log| log.run != run))
+            ended_run(request).is_none_or(|run| !self.output.has_output_of(run))
         };
         load.requests.extend(self.requests.extract_if(.., can_go));
         if load.reply.is_none()

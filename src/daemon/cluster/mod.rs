@@ -4,7 +4,6 @@ mod identity;
 mod leaders;
 mod mail;
 mod node;
-mod output;
 mod pace;
 mod roll;
 mod service;
@@ -15,12 +14,12 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use self::mail::Mail;
 use self::node::Node;
-pub use self::output::Uploader;
 use self::service::ClusterRequests;
 use super::Inbox;
-use crate::cluster::{Archive, ClusterConfig, ClusterError, Database};
+use crate::cluster::{ClusterConfig, ClusterError, ClusterReader, Database};
 use crate::control::Service;
 use crate::event::{Event, EventKind, Record};
+use crate::history::{OutputQueue, Recorder};
 use crate::job::{Attempt, JobSet, Scope};
 use crate::policy::Report;
 use crate::policy::shared::Plan;
@@ -49,9 +48,11 @@ impl Joined {
     /// The thread begins once the policy answers its first question.
     pub fn start(self, inbox: &Inbox) -> io::Result<Cluster> {
         let (sender, mail) = mpsc::channel();
-        let cluster =
-            Cluster { mail: sender, trouble: Trouble::default(), config: self.config.clone() };
-        let node = Node::new(self, inbox.clone(), mail, Arc::clone(&cluster.trouble));
+        // The thread finds output when it next polls. It takes no new runs while it is behind.
+        let output = OutputQueue::new(usize::MAX, || ());
+        let (trouble, config) = (Trouble::default(), self.config.clone());
+        let cluster = Cluster { mail: sender, output: Arc::clone(&output), trouble, config };
+        let node = Node::new(self, inbox.clone(), mail, output, Arc::clone(&cluster.trouble));
         std::thread::Builder::new().name("cluster".into()).spawn(move || node.run())?;
         Ok(cluster)
     }
@@ -62,6 +63,7 @@ impl Joined {
 #[derive(Clone)]
 pub struct Cluster {
     mail: mpsc::Sender<Mail>,
+    output: Arc<OutputQueue>,
     trouble: Trouble,
     config: ClusterConfig,
 }
@@ -78,14 +80,14 @@ impl Cluster {
     }
 
     /// A place for the attempt's output, if it is the cluster's.
-    pub fn uploader(&self, attempt: &Attempt) -> Option<Uploader> {
-        is_shared(attempt).then(|| Uploader::new(self.mail.clone(), attempt))
+    pub fn recorder(&self, attempt: &Attempt) -> Option<Recorder> {
+        is_shared(attempt).then(|| self.output.recorder(attempt))?
     }
 
     /// Answers for the whole cluster, and leaves to `local` what concerns this host alone.
     pub fn service(&self, local: Arc<dyn Service>, inbox: &Inbox) -> Arc<dyn Service> {
-        let archive = Archive::new(&self.config);
-        Arc::new(ClusterRequests { local, inbox: inbox.clone(), cluster: self.clone(), archive })
+        let reader = ClusterReader::new(&self.config);
+        Arc::new(ClusterRequests { local, inbox: inbox.clone(), cluster: self.clone(), reader })
     }
 
     fn post(&self, mail: Mail) {

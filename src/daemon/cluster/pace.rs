@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chrono::{TimeDelta, Utc};
 
-use crate::cluster::Outlook;
+use crate::cluster::CommitResult;
 use crate::policy::Vacancies;
 use crate::schedule::Time;
 
@@ -51,7 +51,7 @@ pub struct Pace {
 
 /// How a turn went.
 pub struct Lap<'a> {
-    pub outlook: &'a Outlook,
+    pub outlook: &'a CommitResult,
     /// The database's time during the turn, and how far this host's clock is ahead of it.
     pub clock: (Time, TimeDelta),
     pub closed_lanes: Vec<String>,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::cluster::{Peer, Presence};
+use crate::cluster::{Heartbeat, Peer};
 use crate::event::{NodeId, NodeState};
 
 /// A lease is renewed this many times within its length.
@@ -47,7 +47,7 @@ impl Roll {
         }
     }
 
-    pub fn is_due(&self, own: &Presence) -> bool {
+    pub fn is_due(&self, own: &Heartbeat) -> bool {
         own.is_draining != self.is_known_to_drain
             || self.called.is_none_or(|called| called.elapsed() >= self.lease / RENEWALS)
     }

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::mail::Mail;
 use super::{Cluster, PART};
-use crate::cluster::{Archive, ClusterError, Overview};
-use crate::control::{JobReport, LogReader, Refusal, Reloaded, RunEnd};
+use crate::cluster::{ClusterError, ClusterReader, ClusterSnapshot};
+use crate::control::{JobReport, Refusal, Reloaded, RunEnd};
 use crate::control::{Service, StatusReport, Triggered};
 use crate::daemon::{Inbox, requests};
 use crate::event::{ActiveRun, JobStatus, NodeState, RunPhase, SharedJob, SharedRun};
-use crate::history::{EntryKind, HistoryEntry, HistoryQuery, LogQuery};
+use crate::history::{
+    EntryKind, History, HistoryEntry, HistoryQuery, LogQuery, LogReader, read_logs,
+};
 use crate::job::{Job, JobSet, RunId, Scope};
 use crate::policy::runs_at_once;
 use crate::policy::shared::{Answer, Order};
@@ -24,7 +26,7 @@ pub struct ClusterRequests {
     pub local: Arc<dyn Service>,
     pub inbox: Inbox,
     pub cluster: Cluster,
-    pub archive: Archive,
+    pub reader: ClusterReader,
 }
 
 impl From<ClusterError> for Refusal {
@@ -45,11 +47,11 @@ impl ClusterRequests {
     }
 
     /// Whether the job's past is in the cluster's database, as is that of one that has been removed.
-    fn is_archived(&self, name: &str) -> Result<bool, Refusal> {
+    fn is_in_the_cluster(&self, name: &str) -> Result<bool, Refusal> {
         let jobs = self.jobs()?;
         match jobs.index_of(name) {
             Some(job) => Ok(is_shared(&jobs.job(job))),
-            None => Ok(self.archive.knows(name)?),
+            None => Ok(self.reader.knows(name)?),
         }
     }
 
@@ -85,12 +87,12 @@ impl Service for ClusterRequests {
     /// With the database away, it shows what this host knows.
     fn status(&self) -> Result<StatusReport, Refusal> {
         let mut report = self.local.status()?;
-        let overview = match self.trouble() {
-            None => self.archive.overview().map_err(|error| error.to_string()),
+        let snapshot = match self.trouble() {
+            None => self.reader.snapshot().map_err(|error| error.to_string()),
             Some(reason) => Err(reason),
         };
-        match overview {
-            Ok(overview) => widen(&mut report, overview, &self.jobs()?),
+        match snapshot {
+            Ok(snapshot) => widen(&mut report, snapshot, &self.jobs()?),
             Err(reason) => report.degraded.push(format!("{PART}: {reason}")),
         }
         Ok(report)
@@ -102,11 +104,11 @@ impl Service for ClusterRequests {
 
     fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, Refusal> {
         if let Some(job) = &query.job
-            && !self.is_archived(job)?
+            && !self.is_in_the_cluster(job)?
         {
             return self.local.history(query);
         }
-        let mut entries = self.archive.history(query)?;
+        let mut entries = self.reader.entries(query)?;
         // One by one, since the local store also has the cluster's runs on this host.
         for job in self.jobs()?.iter().filter(|job| query.job.is_none() && !is_shared(job)) {
             let query = HistoryQuery { job: Some(job.name().to_owned()), ..query.clone() };
@@ -124,20 +126,14 @@ impl Service for ClusterRequests {
     }
 
     fn logs(&self, query: &LogQuery, reader: LogReader<'_>) -> Result<(), Refusal> {
-        if !self.is_archived(&query.job)? {
+        if !self.is_in_the_cluster(&query.job)? {
             return self.local.logs(query, reader);
         }
-        let mut cursor = self.archive.logs(query)?.ok_or_else(|| Refusal::no_output(query))?;
-        while let Some(page) = self.archive.next_page(&mut cursor)? {
-            let is_drained = page.is_empty() && query.follow;
-            if reader(page).is_break() || (is_drained && self.jobs().is_err()) {
-                break;
-            }
-            if is_drained {
-                std::thread::sleep(POLL);
-            }
-        }
-        Ok(())
+        let wait = || {
+            std::thread::sleep(POLL);
+            self.health_check().is_ok()
+        };
+        Ok(read_logs(&self.reader, query, wait, reader)?)
     }
 
     fn trigger(&self, job: &str) -> Result<Triggered, Refusal> {
@@ -158,7 +154,7 @@ impl Service for ClusterRequests {
         let deadline = Instant::now() + patience;
         loop {
             // The run goes on while the database is away, and so does the wait.
-            match self.archive.end_of(&run.job, run.run).ok().flatten().map(|entry| entry.kind) {
+            match self.reader.end_of(&run.job, run.run).ok().flatten().map(|entry| entry.kind) {
                 Some(EntryKind::Skipped { reason, .. }) => {
                     return Ok(Some(RunEnd::Skipped { reason }));
                 }
@@ -218,23 +214,23 @@ impl Service for ClusterRequests {
 }
 
 /// Puts the cluster's view of its jobs, pools and nodes in place of this host's.
-fn widen(report: &mut StatusReport, mut overview: Overview, jobs: &Arc<JobSet>) {
+fn widen(report: &mut StatusReport, mut snapshot: ClusterSnapshot, jobs: &Arc<JobSet>) {
     for entry in &mut report.jobs {
         let job = jobs.index_of(&entry.name).map(|job| jobs.job(job)).filter(is_shared);
-        if let Some((job, state)) = job.zip(overview.jobs.remove(&entry.name)) {
+        if let Some((job, state)) = job.zip(snapshot.jobs.remove(&entry.name)) {
             let status = job_status(&job, state);
             *entry = JobReport::new(&job, std::mem::take(&mut entry.schedule), status);
         }
     }
     for pool in &mut report.pools {
-        if let Some(row) = overview.pools.iter().find(|row| Some(&row.name) == pool.name.as_ref()) {
+        if let Some(row) = snapshot.pools.iter().find(|row| Some(&row.name) == pool.name.as_ref()) {
             let seated = row.seated().count();
             pool.busy = pool.busy.max(seated as u32);
             pool.waiting += (row.places.len() - seated) as u32;
         }
     }
     // Namesakes are in the order of their starts, and a lost one is of no interest once replaced.
-    report.nodes = overview.nodes.into_iter().rev().map(|peer| peer.status).collect();
+    report.nodes = snapshot.nodes.into_iter().rev().map(|peer| peer.status).collect();
     report
         .nodes
         .dedup_by(|older, newer| older.name == newer.name && older.state == NodeState::Lost);

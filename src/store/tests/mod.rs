@@ -1,8 +1,7 @@
 //! The store against real files, fed with records by hand.
 
 mod output;
-mod recall;
-mod retention;
+mod restart;
 
 use std::sync::mpsc::{self, Receiver};
 
@@ -40,28 +39,28 @@ fn event(time: Time, kind: EventKind) -> Record {
 }
 
 /// Plays the daemon's part.
-struct Scene {
+struct TestStore {
     dir: Arc<TempDir>,
     set: Arc<JobSet>,
     store: Store,
-    recalled: Recollection,
-    notices: Receiver<Notice>,
+    loaded: Recollection,
+    events: Receiver<StoreEvent>,
     next_run: u64,
 }
 
-impl Scene {
+impl TestStore {
     fn new(periods: &[(&str, u64)], retention: Retention) -> Self {
         Self::open(Arc::new(TempDir::new().unwrap()), jobs(periods, retention))
     }
 
     fn open(dir: Arc<TempDir>, set: Arc<JobSet>) -> Self {
-        let (sender, notices) = mpsc::channel();
+        let (sender, events) = mpsc::channel();
         let folder = StateFolder::named(dir.path()).unwrap();
         let notify = move |notice| drop(sender.send(notice));
-        let (store, recalled) = Store::open(folder, Holder::default(), &set, notify).unwrap();
-        let mut scene = Self { dir, next_run: recalled.next_run, set, store, recalled, notices };
-        scene.load(Arc::clone(&scene.set), Utc::now());
-        scene
+        let (store, loaded) = Store::open(folder, Holder::default(), &set, notify).unwrap();
+        let mut test = Self { dir, next_run: loaded.next_run, set, store, loaded, events };
+        test.load(Arc::clone(&test.set), Utc::now());
+        test
     }
 
     fn restart(self, periods: &[(&str, u64)]) -> Self {
@@ -71,7 +70,7 @@ impl Scene {
 
     /// Opens a copy of the files as they are once all is saved, which is what a crash would leave.
     fn crash(self, periods: &[(&str, u64)]) -> Self {
-        self.settle();
+        self.flush();
         let copy = TempDir::new().unwrap();
         for file in std::fs::read_dir(self.dir.path()).unwrap().map(Result::unwrap) {
             std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
@@ -86,12 +85,12 @@ impl Scene {
         self.store.record(&[event(time, kind)]);
     }
 
-    fn settle(&self) {
-        self.store.inbox.settle(Duration::from_secs(60));
+    fn flush(&self) {
+        self.store.queue.flush(Duration::from_secs(60));
     }
 
     fn reader(&self) -> Reader {
-        self.settle();
+        self.flush();
         self.store.reader().unwrap()
     }
 
@@ -123,14 +122,14 @@ impl Scene {
     fn run(&mut self, job: &str, outcome: Outcome, time: Time, output: &[u8]) -> RunId {
         let attempt = self.accept(job);
         self.start(&attempt, 0);
-        self.store.recorder(&attempt).write(Stream::Stdout, output);
+        self.store.recorder(&attempt).unwrap().write(Stream::Stdout, output);
         self.finish(&attempt, outcome, time, None);
         attempt.run
     }
 
     fn history(&self, job: Option<&str>, only: EntryFilter) -> Vec<HistoryEntry> {
         let query = HistoryQuery { job: job.map(Into::into), since: None, only, limit: u32::MAX };
-        self.reader().history(&query).unwrap()
+        self.reader().entries(&query).unwrap()
     }
 
     /// The ids of a job's finished runs, oldest first.
@@ -139,37 +138,37 @@ impl Scene {
         entries.map(|entry| entry.kind.attempt().unwrap().run.0).collect()
     }
 
-    fn cursor(&self, job: &str, run: Option<RunId>, follow: bool) -> LogCursor {
-        self.reader().logs(&LogQuery { job: job.into(), run, follow }).unwrap().unwrap()
-    }
-
+    /// With each gap's length in angle brackets.
     fn output(&self, job: &str, run: RunId) -> String {
-        let mut cursor = self.cursor(job, Some(run), false);
-        text(std::iter::from_fn(|| cursor.next_stored().unwrap()).flatten())
+        let (query, mut text) =
+            (LogQuery { job: job.into(), run: Some(run), follow: false }, String::new());
+        let mut append = |items: Vec<LogItem>| {
+            text.extend(items.into_iter().map(|item| match item {
+                LogItem::Output(chunk) => {
+                    String::from_utf8_lossy(chunk.text.as_bytes()).into_owned()
+                }
+                LogItem::Omitted { bytes, .. } => format!("<{bytes}>"),
+                LogItem::Ended(_) => String::new(),
+            }));
+            std::ops::ControlFlow::Continue(())
+        };
+        read_logs(&self.reader(), &query, || false, &mut append).unwrap();
+        text
     }
-}
-
-fn text(items: impl IntoIterator<Item = LogItem>) -> String {
-    let text = items.into_iter().map(|item| match item {
-        LogItem::Output(chunk) => String::from_utf8_lossy(chunk.text.as_bytes()).into_owned(),
-        LogItem::Omitted { bytes, .. } => format!("<{bytes}>"),
-        LogItem::Ended(_) => String::new(),
-    });
-    text.collect()
 }
 
 #[test]
 fn history_is_filtered_by_job_outcome_time_and_count() {
-    let mut scene = Scene::new(&[("a", 1), ("b", 1)], Retention::default());
+    let mut test = TestStore::new(&[("a", 1), ("b", 1)], Retention::default());
     let now = chrono::SubsecRound::trunc_subsecs(Utc::now(), 0);
-    scene.run("a", Outcome::Failed, now - TimeDelta::hours(3), b"");
-    scene.run("b", Outcome::Timeout, now - TimeDelta::hours(2), b"");
-    scene.run("a", Outcome::Cancelled, now - TimeDelta::hours(1), b"");
-    scene.accept("b");
+    test.run("a", Outcome::Failed, now - TimeDelta::hours(3), b"");
+    test.run("b", Outcome::Timeout, now - TimeDelta::hours(2), b"");
+    test.run("a", Outcome::Cancelled, now - TimeDelta::hours(1), b"");
+    test.accept("b");
     let runs = |job: Option<&str>, only, hours: Option<i64>, limit| -> Vec<u64> {
         let since = hours.map(|hours| now - TimeDelta::hours(hours));
         let query = HistoryQuery { job: job.map(Into::into), since, only, limit };
-        let entries = scene.reader().history(&query).unwrap();
+        let entries = test.reader().entries(&query).unwrap();
         entries.iter().map(|entry| entry.kind.attempt().unwrap().run.0).collect()
     };
     assert_eq!(runs(None, EntryFilter::All, None, 9), [4, 3, 2, 1]);
@@ -182,34 +181,34 @@ fn history_is_filtered_by_job_outcome_time_and_count() {
 
 #[test]
 fn a_claim_fails_while_the_database_is_locked_and_nothing_is_lost() {
-    let mut scene = Scene::new(&[("a", 1)], Retention::default());
-    scene.settle();
-    let intruder = rusqlite::Connection::open(scene.store.folder.database()).unwrap();
+    let mut test = TestStore::new(&[("a", 1)], Retention::default());
+    test.flush();
+    let intruder = rusqlite::Connection::open(test.store.folder.database()).unwrap();
     intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let run = scene.run("a", Outcome::Success, Utc::now(), b"");
-    scene.store.claim(run);
-    let first: Vec<Notice> = scene.notices.iter().take(2).collect();
-    assert!(first.contains(&Notice::Claimed { run, synced: false }), "{first:?}");
-    assert!(first.iter().any(|notice| matches!(notice, Notice::Degraded(_))), "{first:?}");
+    let run = test.run("a", Outcome::Success, Utc::now(), b"");
+    test.store.claim(run);
+    let first: Vec<StoreEvent> = test.events.iter().take(2).collect();
+    assert!(first.contains(&StoreEvent::Claimed { run, synced: false }), "{first:?}");
+    assert!(first.iter().any(|notice| matches!(notice, StoreEvent::Degraded(_))), "{first:?}");
 
     drop(intruder);
-    assert_eq!(scene.notices.recv().unwrap(), Notice::Recovered);
-    assert_eq!(scene.runs("a"), [run.0]);
-    scene.store.claim(run);
-    assert_eq!(scene.notices.recv().unwrap(), Notice::Claimed { run, synced: true });
+    assert_eq!(test.events.recv().unwrap(), StoreEvent::Recovered);
+    assert_eq!(test.runs("a"), [run.0]);
+    test.store.claim(run);
+    assert_eq!(test.events.recv().unwrap(), StoreEvent::Claimed { run, synced: true });
 }
 
 #[test]
 fn an_overflow_drops_and_counts_entries_but_keeps_the_cursor() {
-    let scene = Scene::new(&[("a", 1)], Retention::default());
-    let job = scene.job("a");
+    let test = TestStore::new(&[("a", 1)], Retention::default());
+    let job = test.job("a");
     let skips = (1..=30_000).flat_map(|second| {
         let (job, due, reason) = (job.clone(), at(second), SkipReason::Overlap);
         let cursor = Record::Cursor { job: job.clone(), through: due };
         [event(due, EventKind::Skipped { job, due, reason, run: None }), cursor]
     });
-    scene.store.record(&skips.collect::<Vec<_>>());
-    let dropped = Notice::Dropped { what: "history entries", count: 9_998 };
-    assert_eq!(scene.notices.recv().unwrap(), dropped);
-    assert_eq!(scene.restart(&[("a", 1)]).recalled.cursors, [Some(at(30_000))]);
+    test.store.record(&skips.collect::<Vec<_>>());
+    let dropped = StoreEvent::Dropped { what: "history entries", count: 9_998 };
+    assert_eq!(test.events.recv().unwrap(), dropped);
+    assert_eq!(test.restart(&[("a", 1)]).loaded.cursors, [Some(at(30_000))]);
 }

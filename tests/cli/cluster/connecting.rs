@@ -71,7 +71,8 @@ fn a_database_that_cannot_be_used_is_a_start_up_error_with_its_cause() {
     assert_refused(run(&site, format!("{}?sslmode=require", site.url)), 1, "not support TLS");
 
     run(&site, site.url.clone()).with_status(0);
-    site.postgres.query("INSERT INTO taskpool_version VALUES (2)");
+    site.postgres
+        .query("INSERT INTO taskpool_version SELECT max(version) + 1 FROM taskpool_version");
     assert_refused(run(&site, site.url.clone()), 1, "from a newer taskpool");
     site.postgres.crash();
     assert_refused(run(&site, site.url.clone()), 1, "Connection refused");

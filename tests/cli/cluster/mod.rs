@@ -3,7 +3,7 @@
 mod audit;
 mod connecting;
 mod faults;
-mod postgres;
+pub mod postgres;
 mod proxy;
 mod rules;
 mod steering;
@@ -16,7 +16,7 @@ use crate::fixture::{Daemon, Folder, Ran, Value, eventually};
 const NODES: [&str; 3] = ["a", "b", "c"];
 
 /// Nothing here outlives the machine, so nothing needs to reach its disk.
-const QUICK: &[&str] = &["fsync=off", "shared_buffers=16MB"];
+pub const QUICK: &[&str] = &["fsync=off", "shared_buffers=16MB"];
 
 /// A job file, a database, and the means to start nodes on them.
 struct Site {

@@ -72,9 +72,9 @@ fn a_pause_holds_on_every_node_and_ends_by_itself() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn long_output_keeps_its_two_ends_and_old_runs_are_pruned() {
+fn a_later_node_reads_what_another_ran_beside_its_own_host_jobs() {
     let site = Site::new(
-        "retention = { runs_per_job = 3, max_output = '1MiB' }
+        "retention = { runs_per_job = 3 }
          defaults.timeout = '1m'
          jobs.quiet = { manual = true, command = 'echo quiet' }
          jobs.flood = { manual = true, log = 'none', command = 'seq 1000000; exit 7' }
@@ -85,11 +85,7 @@ fn long_output_keeps_its_two_ends_and_old_runs_are_pruned() {
         site.ask("a", &["trigger", "quiet", "--wait"]).with_status(0);
     }
     site.ask("a", &["trigger", "flood", "--wait"]).with_status(7);
-    eventually("older output to go", || {
-        site.ask("a", &["trigger", "flood", "--wait"]).with_status(7);
-        (site.postgres.query("SELECT count(DISTINCT run) FROM taskpool_output") == "2")
-            .then_some(())
-    });
+    eventually("old runs to go", || (site.history("a", "quiet").len() == 3).then_some(()));
     runner.shut_down();
 
     let mut reader = Daemon::start(&mut site.command("b"));

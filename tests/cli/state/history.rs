@@ -1,6 +1,5 @@
-//! Asking what ran and what it printed.
+//! What only the state folder offers of history: reading it with no daemon, and its privacy.
 
-use std::fs::File;
 use std::process::Stdio;
 
 use super::*;
@@ -46,42 +45,6 @@ fn history_and_logs_are_the_same_with_the_daemon_up_or_down() {
 }
 
 #[test]
-fn a_flood_keeps_its_ends_and_any_bytes_pass_through() {
-    let command = r"printf 'caf\351\n'; seq 1000000; printf end";
-    let folder = Folder::with_jobs(&manual("a", command, "log = 'none'"));
-    let _daemon = folder.daemon(&[]);
-    ends(&folder, "trigger a --wait", 0);
-    let printed = folder.command(&["logs", "a"]).output().unwrap().stdout;
-    assert!(printed.starts_with(b"caf\xe9\n1\n2\n") && printed.ends_with(b"\n1000000\nend"));
-    assert!(printed.len().abs_diff(1 << 20) < 64, "{}", printed.len());
-    assert_eq!(String::from_utf8_lossy(&printed).matches(" bytes omitted ").count(), 1);
-}
-
-#[test]
-fn follow_shows_lines_live_past_the_first_part_and_into_later_runs() {
-    let folder = Folder::with_jobs(&manual("a", &format!("seq 300000; {GATED}"), "log = 'none'"));
-    let mut daemon = folder.daemon(&[]);
-    let follow = |file: &str, more: &[&str]| {
-        let mut command = folder.command(&["logs", "a", "--follow"]);
-        Process::start(command.args(more).stdout(File::create(folder.path(file)).unwrap()))
-    };
-    let ends_with = |file, end| eventually(end, || folder.read(file).ends_with(end).then_some(()));
-    let mut of_job = follow("job", &[]);
-    ends(&folder, "trigger a", 0);
-    let mut of_run = follow("run", &["--run", "1"]);
-    ends_with("job", "300000\nin\n");
-    ends_with("run", "300000\nin\n");
-
-    folder.write("open", "");
-    assert_eq!(of_run.wait(), Some(0));
-    assert!(folder.read("run").ends_with("in\nout\n"));
-    ends(&folder, "trigger a --wait", 0);
-    daemon.shut_down();
-    assert_eq!(of_job.wait(), Some(0));
-    assert_eq!(folder.read("job").matches("in\nout\n").count(), 2);
-}
-
-#[test]
 fn a_reader_that_leaves_ends_each_command_quietly() {
     let folder = Folder::with_jobs(&manual("a", "echo text", ""));
     let _daemon = folder.daemon(&[]);
@@ -105,26 +68,4 @@ fn no_command_variable_or_secret_is_stored() {
     let stored = std::fs::read(state_folder(&folder).join("state.db")).unwrap();
     let stored = String::from_utf8_lossy(&stored);
     assert!(stored.contains("key ***") && !stored.contains("hunter"));
-}
-
-#[test]
-fn the_job_file_sets_the_retention() {
-    let folder = Folder::with_jobs(&(manual("a", "true", "") + "[retention]\nruns_per_job = 2\n"));
-    let _daemon = folder.daemon(&[]);
-    (0..5).for_each(|_| drop(ends(&folder, "trigger a --wait", 0)));
-    assert_eq!(entries(&folder, &[]).iter().map(|it| &it["run"]).collect::<Vec<_>>(), [4, 5]);
-    assert_has(&ends(&folder, "logs a --run 3", 1).stderr, "pruned");
-}
-
-#[test]
-fn logs_says_so_when_a_runs_output_was_pruned() {
-    let jobs = manual("a", "seq 10000", "log = 'none'") + "[retention]\nmax_output = '100kB'\n";
-    let folder = Folder::with_jobs(&jobs);
-    let _daemon = folder.daemon(&[]);
-    (0..4).for_each(|_| drop(ends(&folder, "trigger a --wait", 0)));
-    let printed = ends(&folder, "logs a", 0).stdout.len();
-    assert_eq!(
-        ends(&folder, "logs a --run 1", 0).stdout,
-        format!("[… {printed} bytes omitted …]\n")
-    );
 }

@@ -26,7 +26,7 @@ fn state_folder(folder: &Folder) -> PathBuf {
     folders.next().unwrap().unwrap().path()
 }
 
-fn database(folder: &Folder) -> rusqlite::Connection {
+pub fn database(folder: &Folder) -> rusqlite::Connection {
     rusqlite::Connection::open(state_folder(folder).join("state.db")).unwrap()
 }
 

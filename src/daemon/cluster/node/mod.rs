@@ -16,6 +16,7 @@ use super::{Joined, PART, Trouble};
 use crate::cluster::{ClusterConfig, ClusterError, Database};
 use crate::daemon::Inbox;
 use crate::event::{EventKind, NodeId, SharedJob};
+use crate::history::OutputQueue;
 use crate::job::Job;
 use crate::policy::shared::{Decisions, Plan, Request};
 use crate::policy::{Input, Moment, Policy, Vacancies, Word};
@@ -49,9 +50,6 @@ pub struct Node {
     connected_since: Option<Time>,
     outage: Option<Outage>,
     trouble: Trouble,
-    /// Output that has been saved since the limits that span jobs were applied, if they have been.
-    unswept_bytes: Option<u64>,
-    sweeper: Option<std::thread::JoinHandle<()>>,
 }
 
 /// Why the database has yet to hear of this node's jobs.
@@ -69,10 +67,16 @@ struct Outage {
 }
 
 impl Node {
-    pub fn new(joined: Joined, inbox: Inbox, mail: mpsc::Receiver<Mail>, trouble: Trouble) -> Self {
+    pub fn new(
+        joined: Joined,
+        inbox: Inbox,
+        mail: mpsc::Receiver<Mail>,
+        output: Arc<OutputQueue>,
+        trouble: Trouble,
+    ) -> Self {
         let Joined { config, database, plan } = joined;
         Self {
-            outbox: Outbox::default(),
+            outbox: Outbox::new(output),
             pace: Pace::new(config.lease / RENEWALS),
             roll: Roll::new(config.lease),
             leaders: Leaders::default(),
@@ -81,8 +85,6 @@ impl Node {
             in_doubt: None,
             connected_since: None,
             outage: None,
-            unswept_bytes: None,
-            sweeper: None,
             config,
             database,
             plan,
@@ -162,11 +164,11 @@ impl Node {
             self.plan = Plan::new(Arc::clone(&vacancies.jobs));
             self.enrolment = Some(Enrolment::NewFile);
         }
-        let presence = &mut self.database.presence;
-        (presence.file, presence.is_draining) = (self.plan.digest, !vacancies.is_open());
+        let heartbeat = &mut self.database.heartbeat;
+        (heartbeat.file, heartbeat.is_draining) = (self.plan.digest, !vacancies.is_open());
         if let Some(enrolment) = self.enrolment {
             let jobs: Vec<Job> = self.plan.cluster_jobs().collect();
-            self.database.enrol(&jobs, enrolment == Enrolment::NewFile)?;
+            self.database.register_jobs(&jobs, enrolment == Enrolment::NewFile)?;
             self.leaders.follow(&self.plan);
             self.enrolment = None;
             self.pace.hurry();
@@ -176,7 +178,7 @@ impl Node {
 
     fn reconnect(&mut self) -> Result<(), ClusterError> {
         self.database.migrate()?;
-        let has_committed = self.database.settle()?;
+        let has_committed = self.database.resolve_commit()?;
         if let Some((decisions, began)) = self.in_doubt.take().filter(|_| has_committed) {
             self.carry_out(decisions, began);
         }
@@ -256,7 +258,7 @@ impl Node {
     }
 
     fn clock_offset(&self) -> TimeDelta {
-        self.database.presence.clock_offset
+        self.database.heartbeat.clock_offset
     }
 
     fn say(&self, word: Word) {

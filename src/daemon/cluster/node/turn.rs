@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{Enrolment, Node};
-use crate::cluster::{self, Changes, ClusterError, Outlook, Search};
+use crate::cluster::{ClusterError, CommitRequest, CommitResult, LockRequest};
 use crate::daemon::cluster::mail::{Held, Load};
 use crate::daemon::cluster::pace::{Lap, NEGLECT};
 use crate::event::{EventKind, SharedJob};
@@ -12,9 +12,6 @@ use crate::policy::{Moment, Report, Vacancies, Word};
 
 /// A turn takes no more runs than this, so that it is short and a burst spreads over the nodes.
 const RUNS_PER_TURN: u32 = 64;
-
-/// The limits that span jobs are applied each time this part of the room for output is written.
-const SWEEPS_PER_LIMIT: u64 = 16;
 
 impl Node {
     pub(super) fn take_turn(
@@ -42,11 +39,11 @@ impl Node {
         let decisions = turn.take(&mut locked.rows, &mut locked.pools, requests, &mut vacancies);
 
         let closed_lanes = vacancies.closed_lanes();
-        let changes = Changes {
+        let changes = CommitRequest {
             output,
             gone,
-            retention: self.plan.jobs.file().retention,
-            calls_roll: self.roll.is_due(&self.database.presence),
+            jobs: &self.plan.jobs,
+            lists_nodes: self.roll.is_due(&self.database.heartbeat),
             closed_lanes: &closed_lanes,
         };
         let mut outlook = match self.database.commit(&locked, &changes) {
@@ -62,7 +59,7 @@ impl Node {
         let locked_states = locked.rows.iter().map(|row| (&row.name, &row.state));
         let watched = locked.watched.iter().map(|(name, state)| (name, state));
         watched.chain(locked_states).for_each(|(job, state)| self.observe(job, state));
-        self.called = mem::take(&mut outlook.called);
+        self.called = mem::take(&mut outlook.next_in_pools);
         let is_called = self.called.iter().any(|job| !search.named.contains(job))
             || (outlook.made_progress && !self.called.is_empty());
         self.pace.record(Lap {
@@ -77,10 +74,10 @@ impl Node {
         self.review_peers(&outlook)
     }
 
-    fn search(&self, vacancies: &Vacancies) -> Search {
+    fn search(&self, vacancies: &Vacancies) -> LockRequest {
         let load = &self.outbox.load;
         let mut named: Vec<String> = self.callable(vacancies).cloned().collect();
-        named.extend(load.output.iter().map(|output| output.job.clone()));
+        named.extend(load.output.iter().map(|output| output.job.name().to_owned()));
         for request in &load.requests {
             named.extend(request.job().map(str::to_owned));
             if let Request::Report(Report::Ended { attempt, .. }, _) = request {
@@ -91,11 +88,11 @@ impl Node {
         let held = self.outbox.held.values().map(|held| held.attempt.job.name());
         let watched = held.chain(self.leaders.names()).filter(|_| self.pace.is_time_to_watch());
         let looks_back = vacancies.is_open() && self.pace.expects_neglect();
-        Search {
+        LockRequest {
             named,
-            vacancies: vacancies.total().min(RUNS_PER_TURN),
+            free_workers: vacancies.total().min(RUNS_PER_TURN),
             closed_lanes: vacancies.closed_lanes(),
-            neglected_for: looks_back.then_some(NEGLECT),
+            overdue_by: looks_back.then_some(NEGLECT),
             watched: watched.map(str::to_owned).collect(),
         }
     }
@@ -121,7 +118,10 @@ impl Node {
             // Whoever asked may have gone.
             let _ = reply.send(Ok(answer));
         }
-        self.sweep_if_due(load.output_bytes as u64);
+        if let Some(error) = self.database.take_pruning_error() {
+            let message = format!("the cluster's history was not pruned: {error}");
+            self.inbox.report(EventKind::Note { message });
+        }
     }
 
     /// Acts on what other nodes have written in a job's row.
@@ -140,7 +140,7 @@ impl Node {
         self.pass_on_success(job, state);
     }
 
-    fn review_peers(&mut self, outlook: &Outlook) -> Result<(), ClusterError> {
+    fn review_peers(&mut self, outlook: &CommitResult) -> Result<(), ClusterError> {
         if outlook.peers.is_empty() {
             return Ok(());
         }
@@ -156,24 +156,5 @@ impl Node {
             self.outbox.load.gone = findings.dead;
         }
         Ok(())
-    }
-
-    /// The first output of a daemon's life calls for a sweep, so that restarts cannot put it off.
-    fn sweep_if_due(&mut self, written: u64) {
-        let retention = self.plan.jobs.file().retention;
-        self.unswept_bytes = self.unswept_bytes.map(|bytes| bytes + written);
-        let threshold = retention.output_bytes / SWEEPS_PER_LIMIT;
-        let is_due = written > 0 && self.unswept_bytes.is_none_or(|bytes| bytes >= threshold);
-        if is_due && self.sweeper.as_ref().is_none_or(|sweeper| sweeper.is_finished()) {
-            let (config, inbox) = (self.config.clone(), self.inbox.clone());
-            let sweep = move || {
-                if let Err(error) = cluster::sweep(&config, retention) {
-                    let message = format!("the cluster's old output was not pruned: {error}");
-                    inbox.report(EventKind::Note { message });
-                }
-            };
-            self.sweeper = std::thread::Builder::new().name("sweep".into()).spawn(sweep).ok();
-            self.unswept_bytes = self.sweeper.as_ref().map(|_| 0);
-        }
     }
 }

@@ -18,9 +18,9 @@ use crate::schedule::Time;
 const SPARE_ENTRIES: usize = 20_000;
 
 #[derive(Default)]
-pub(super) struct Changes {
+pub(super) struct PendingWrites {
     /// The jobs of the file, and since when.
-    pub roster: Option<(Arc<JobSet>, Time)>,
+    pub job_set: Option<(Arc<JobSet>, Time)>,
     pub jobs: FxHashMap<Box<str>, JobChange>,
     pub runs: FxHashMap<RunId, RunChange>,
     pub entries: Vec<HistoryEntry>,
@@ -39,29 +39,29 @@ pub(super) struct RunChange {
     /// The database has not heard of the run.
     is_new: bool,
     /// `None` when the run is over.
-    pub active: Option<Box<Active>>,
+    pub active: Option<Box<ActiveRow>>,
 }
 
-pub(super) struct Active {
+pub(super) struct ActiveRow {
     pub entry: HistoryEntry,
     pub pid: Option<i32>,
 }
 
-impl Changes {
+impl PendingWrites {
     pub fn is_empty(&self) -> bool {
-        self.roster.is_none()
+        self.job_set.is_none()
             && self.jobs.is_empty()
             && self.runs.is_empty()
             && self.entries.is_empty()
     }
 
-    /// Adds what happened after these changes.
-    pub fn absorb(&mut self, later: Self, jobs: usize) {
+    /// Adds what happened after these.
+    pub fn append(&mut self, later: Self, jobs: usize) {
         if self.is_empty() {
             *self = Self { dropped: self.dropped + later.dropped, ..later };
             return;
         }
-        self.roster = later.roster.or(self.roster.take());
+        self.job_set = later.job_set.or(self.job_set.take());
         for (name, change) in later.jobs {
             let known = self.jobs.entry(name).or_default();
             known.cursor = change.cursor.or(known.cursor.take());
@@ -87,7 +87,10 @@ impl Changes {
     }
 
     fn advance_run(&mut self, run: RunId, is_new: bool, entry: HistoryEntry, pid: Option<i32>) {
-        self.change_run(run, RunChange { is_new, active: Some(Box::new(Active { entry, pid })) });
+        self.change_run(
+            run,
+            RunChange { is_new, active: Some(Box::new(ActiveRow { entry, pid })) },
+        );
     }
 
     fn job(&mut self, job: &Job) -> &mut JobChange {
@@ -103,9 +106,9 @@ impl Changes {
     }
 }
 
-/// What folding has to remember from one record to the next.
+/// Turns records into writes, remembering what a later record does not repeat.
 #[derive(Default)]
-pub(super) struct Folding {
+pub(super) struct RunTracker {
     /// When, and on which worker, each attempt that is going started.
     pub starts: FxHashMap<RunId, (Time, Option<u32>)>,
     /// Above every run id seen.
@@ -113,43 +116,43 @@ pub(super) struct Folding {
     pub jobs: usize,
 }
 
-impl Folding {
-    pub fn fold(&mut self, record: &Record, changes: &mut Changes) {
+impl RunTracker {
+    pub fn fold(&mut self, record: &Record, writes: &mut PendingWrites) {
         match record {
             Record::Accepted(attempt) => {
                 self.next_run = self.next_run.max(attempt.run.0 + 1);
                 let waiting = EntryKind::Waiting(PastAttempt::new(attempt, None));
                 let entry =
                     HistoryEntry::new(attempt.job.name(), chrono::Utc::now(), attempt.due, waiting);
-                changes.advance_run(attempt.run, true, entry, None);
+                writes.advance_run(attempt.run, true, entry, None);
             }
             Record::Cursor { job, through } => {
-                changes.job(job).cursor = Some((job.clone(), *through));
+                writes.job(job).cursor = Some((job.clone(), *through));
             }
-            Record::Memory { job, memory } => changes.job(job).memory = Some(Arc::clone(memory)),
-            Record::Event(event) => self.fold_event(event, changes),
+            Record::Memory { job, memory } => writes.job(job).memory = Some(Arc::clone(memory)),
+            Record::Event(event) => self.fold_event(event, writes),
         }
     }
 
-    fn fold_event(&mut self, &Event { time, ref kind }: &Event, changes: &mut Changes) {
+    fn fold_event(&mut self, &Event { time, ref kind }: &Event, writes: &mut PendingWrites) {
         match kind {
             EventKind::Ready { jobs, .. } | EventKind::Reloaded { jobs, .. } => {
                 self.jobs = jobs.len();
-                changes.roster = Some((Arc::clone(jobs), time));
+                writes.job_set = Some((Arc::clone(jobs), time));
             }
             EventKind::Started { attempt, pid, worker, .. } => {
                 let start = (time, Some(*worker));
                 self.starts.insert(attempt.run, start);
                 let running = EntryKind::Running(PastAttempt::new(attempt, Some(start)));
                 let entry = HistoryEntry::new(attempt.job.name(), time, attempt.due, running);
-                changes.advance_run(attempt.run, false, entry, Some(*pid));
+                writes.advance_run(attempt.run, false, entry, Some(*pid));
             }
             EventKind::Finished { attempt, outcome, ending, retry_in } => {
                 let finished = EntryKind::Finished {
                     attempt: PastAttempt::new(attempt, self.starts.remove(&attempt.run)),
                     end: PastEnding::new(*outcome, ending),
                 };
-                changes.push(
+                writes.push(
                     HistoryEntry::new(attempt.job.name(), time, attempt.due, finished),
                     self.jobs,
                 );
@@ -164,22 +167,22 @@ impl Folding {
                         attempt.due,
                         EntryKind::Waiting(next),
                     );
-                    changes.advance_run(attempt.run, false, entry, None);
+                    writes.advance_run(attempt.run, false, entry, None);
                 } else {
-                    changes.close_run(attempt.run);
+                    writes.close_run(attempt.run);
                 }
             }
-            EventKind::RetryDropped { attempt, .. } => changes.close_run(attempt.run),
+            EventKind::RetryDropped { attempt, .. } => writes.close_run(attempt.run),
             &EventKind::Skipped { ref job, due, reason, run } => {
-                changes.push(
+                writes.push(
                     HistoryEntry::new(job.name(), time, due, EntryKind::Skipped { reason, run }),
                     self.jobs,
                 );
-                run.into_iter().for_each(|run| changes.close_run(run));
+                run.into_iter().for_each(|run| writes.close_run(run));
             }
             &EventKind::Missed { ref job, reason, count, at_least, first, last } => {
                 let missed = EntryKind::Missed { reason, count, at_least, first };
-                changes.push(HistoryEntry::new(job.name(), time, last, missed), self.jobs);
+                writes.push(HistoryEntry::new(job.name(), time, last, missed), self.jobs);
             }
             _ => {}
         }

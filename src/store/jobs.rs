@@ -1,30 +1,30 @@
-//! Matching the stored jobs with those of the file: what is recalled, and who is new or gone.
+//! Matching the stored jobs with those of the file: what is known of each, and which are new or gone.
 
 use std::sync::Arc;
 
 use rusqlite::{Connection, Result, Row, params};
 use rustc_hash::FxHashMap;
 
-use super::changes::{Changes, Folding};
 use super::column::{Bits, Micros};
-use super::entry::{self, Identity};
-use super::prune;
+use super::entry::{self, ProcessIdentity};
+use super::pending::{PendingWrites, RunTracker};
+use super::retention;
 use crate::event::{Recollection, Survivor};
 use crate::history::{EntryKind, HistoryEntry, PastEnding};
 use crate::job::{Ending, JobIndex, JobSet, Outcome, RunId};
 use crate::schedule::{Schedule, Time};
 
 /// How the stored jobs differ from a file's.
-pub(super) struct Difference {
+pub(super) struct JobDiff {
     set: Arc<JobSet>,
     /// New, back again, switched on or off, or on another schedule.
     changed: Vec<JobIndex>,
     gone: Vec<String>,
 }
 
-impl Difference {
+impl JobDiff {
     /// Goes through the stored jobs. `visit` gets those of `set`, and whether their cursors hold.
-    fn survey(
+    fn compare(
         db: &Connection,
         set: &Arc<JobSet>,
         mut visit: impl FnMut(JobIndex, bool, &Row) -> Result<()>,
@@ -61,7 +61,7 @@ impl Difference {
     }
 
     pub fn between(db: &Connection, set: &Arc<JobSet>) -> Result<Self> {
-        Self::survey(db, set, |_, _, _| Ok(()))
+        Self::compare(db, set, |_, _, _| Ok(()))
     }
 
     pub fn size(&self) -> usize {
@@ -70,25 +70,25 @@ impl Difference {
 
     /// Makes the stored jobs those of the file. A schedule that is new has missed nothing before
     /// `since`; one whose cursor has been saved already keeps it.
-    pub fn settle(&self, db: &Connection, since: Time) -> Result<()> {
-        let mut enrol = db.prepare(
+    pub fn apply(&self, db: &Connection, since: Time) -> Result<()> {
+        let mut upsert = db.prepare(
             "INSERT INTO jobs (name, in_file, schedule, cursor) VALUES (?1, 1, ?2, ?3)
              ON CONFLICT DO UPDATE SET
                  in_file = 1, schedule = ?2, cursor = iif(schedule = ?2, cursor, ?3)",
         )?;
         for &job in &self.changed {
             let schedule = fingerprint(&self.set, job).map(Bits);
-            enrol.execute(params![self.set.name(job), schedule, Micros(since)])?;
+            upsert.execute(params![self.set.name(job), schedule, Micros(since)])?;
         }
         for name in &self.gone {
-            // A running daemon forgets the pause of a job that leaves; a later one must not recall it.
+            // A running daemon forgets the pause of a job that leaves; a later one must not bring it back.
             db.prepare_cached(
                 "UPDATE jobs SET in_file = 0, schedule = NULL, cursor = NULL,
                      memory = json_remove(memory, '$.pause')
                  WHERE name = ?",
             )?
             .execute([name])?;
-            prune::forget_if_gone(db, name)?;
+            retention::forget_if_gone(db, name)?;
         }
         Ok(())
     }
@@ -100,19 +100,19 @@ fn fingerprint(set: &JobSet, job: JobIndex) -> Option<u64> {
 
 /// What a daemon finds in the database as it starts.
 #[derive(Default)]
-pub(super) struct Recalled {
+pub(super) struct LoadedState {
     pub recollection: Recollection,
     /// `None` if nothing could be read.
-    pub difference: Option<Difference>,
-    pub folding: Folding,
+    pub difference: Option<JobDiff>,
+    pub runs: RunTracker,
     /// The ends of unfinished runs whose jobs have left the file.
-    pub changes: Changes,
+    pub writes: PendingWrites,
 }
 
-pub(super) fn recall(db: &Connection, set: &Arc<JobSet>, now: Time) -> Result<Recalled> {
-    let mut recalled = Recalled::default();
-    let Recollection { cursors, memories, next_run, .. } = &mut recalled.recollection;
-    let difference = Difference::survey(db, set, |job, cursor_holds, row| {
+pub(super) fn load(db: &Connection, set: &Arc<JobSet>, now: Time) -> Result<LoadedState> {
+    let mut loaded = LoadedState::default();
+    let Recollection { cursors, memories, next_run, .. } = &mut loaded.recollection;
+    let difference = JobDiff::compare(db, set, |job, cursor_holds, row| {
         if cursor_holds {
             cursors.resize(set.len(), None);
             cursors[job.as_usize()] = row.get::<_, Option<Micros>>(3)?.map(|cursor| cursor.0);
@@ -120,7 +120,7 @@ pub(super) fn recall(db: &Connection, set: &Arc<JobSet>, now: Time) -> Result<Re
         memories.extend(row.get::<_, Option<_>>(4)?.map(|memory| (job, memory)));
         Ok(())
     })?;
-    recalled.difference = Some(difference);
+    loaded.difference = Some(difference);
     let highest: RunId = db.query_row(
         "SELECT max(ifnull((SELECT max(run) FROM history WHERE run IS NOT NULL), 0),
                     ifnull((SELECT max(run) FROM active), 0))",
@@ -132,31 +132,31 @@ pub(super) fn recall(db: &Connection, set: &Arc<JobSet>, now: Time) -> Result<Re
     let mut select = db.prepare("SELECT * FROM active ORDER BY run")?;
     let mut rows = select.query([])?;
     while let Some(row) = rows.next()? {
-        recalled.unfinished(set, row, now)?;
+        loaded.unfinished(set, row, now)?;
     }
-    Ok(recalled)
+    Ok(loaded)
 }
 
-impl Recalled {
+impl LoadedState {
     fn unfinished(&mut self, set: &JobSet, row: &Row, now: Time) -> Result<()> {
         let entry = entry::read_active(row)?;
         let (EntryKind::Waiting(attempt) | EntryKind::Running(attempt)) = entry.kind else {
             return Ok(());
         };
         let Some(job) = set.index_of(&entry.job) else {
-            self.changes.close_run(attempt.run);
+            self.writes.close_run(attempt.run);
             let end = PastEnding::new(Outcome::Lost, &Ending::default());
             let kind = EntryKind::Finished { attempt, end };
-            self.changes.entries.push(HistoryEntry { time: now, kind, ..entry });
+            self.writes.entries.push(HistoryEntry { time: now, kind, ..entry });
             return Ok(());
         };
         let boot: Option<String> = row.get("boot")?;
-        let process = match boot.is_some() && boot.as_deref() == Identity::this_boot() {
+        let process = match boot.is_some() && boot.as_deref() == ProcessIdentity::this_boot() {
             true => Some((row.get("pid")?, row.get::<_, Bits>("start_ticks")?.0)),
             false => None,
         };
         if let Some(started) = attempt.started {
-            self.folding.starts.insert(attempt.run, (started, attempt.worker));
+            self.runs.starts.insert(attempt.run, (started, attempt.worker));
         }
         self.recollection.survivors.push(Survivor {
             job,

@@ -11,17 +11,18 @@ use tokio_postgres::types::{Json, ToSql, Type};
 use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::error::cause_of;
+use super::config::ClusterConfig;
+use super::error::{ClusterError, cause_of};
+use super::tls;
 use super::url::{ClusterUrl, SslMode};
-use super::{ClusterConfig, ClusterError, tls};
 use crate::schedule::Time;
 
 /// A little more than the server allows a statement, so that its error comes first.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const STATEMENT_TIMEOUT: &str = "8s";
 
 /// To reach each host, unless the URL has a `connect_timeout`.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The planner's statistics always trail tables that change this fast, so it is kept to indexes.
 const SETTINGS: &str = "
@@ -96,18 +97,18 @@ impl<T: Parameter> Parameter for Vec<T> {
     const ARRAY: Type = T::ARRAY;
 }
 
-pub(super) struct Link {
+pub(super) struct Connection {
     url: ClusterUrl,
     cluster: String,
     /// How long a node that freezes in mid-transaction can keep rows from the others.
     idle_limit: Duration,
-    connection: Option<(Client, Runtime)>,
+    client: Option<(Client, Runtime)>,
 }
 
-impl Link {
+impl Connection {
     pub fn new(config: &ClusterConfig) -> Self {
         let idle_limit = (config.lease / 3).clamp(Duration::from_secs(1), Duration::from_secs(5));
-        Self { url: config.url.clone(), cluster: config.name.clone(), idle_limit, connection: None }
+        Self { url: config.url.clone(), cluster: config.name.clone(), idle_limit, client: None }
     }
 
     /// A statement whose `$1` is the cluster's name.
@@ -151,21 +152,21 @@ impl Link {
 
     /// Ends the connection, and with it any transaction.
     pub fn close(&mut self) {
-        self.connection = None;
+        self.client = None;
     }
 
     fn call<T>(
         &mut self,
         work: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T, ClusterError> {
-        let (client, runtime) = match self.connection.take() {
+        let (client, runtime) = match self.client.take() {
             Some(connection) => connection,
             None => connect(&self.url)
                 .map_err(|cause| ClusterError::Connect { place: self.url.place(), cause })?,
         };
-        let answer = runtime.block_on(async { timeout(PATIENCE, work(&client)).await });
+        let answer = runtime.block_on(async { timeout(ANSWER_TIMEOUT, work(&client)).await });
         let answer = answer.or(Err(ClusterError::Timeout))??;
-        self.connection = Some((client, runtime));
+        self.client = Some((client, runtime));
         Ok(answer)
     }
 }
@@ -187,8 +188,8 @@ fn connect_to(
     mode: SslMode,
     connector: MakeRustlsConnect,
 ) -> Result<(Client, Runtime), String> {
-    let each = *config.get_connect_timeout().unwrap_or(&CONNECT_PATIENCE);
-    let patience = each.saturating_mul(config.get_hosts().len() as u32).saturating_add(PATIENCE);
+    let each = *config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+    let limit = each.saturating_mul(config.get_hosts().len() as u32).saturating_add(ANSWER_TIMEOUT);
     config.connect_timeout(each);
     let (first, second) = match mode {
         SslMode::Disable => (Encryption::Disable, None),
@@ -206,7 +207,7 @@ fn connect_to(
             (connected, _) => connected,
         }
     };
-    let cause = match runtime.block_on(async { timeout(patience, tries).await }) {
+    let cause = match runtime.block_on(async { timeout(limit, tries).await }) {
         Ok(Ok((client, connection))) => {
             runtime.spawn(connection);
             return Ok((client, runtime));

@@ -1,0 +1,195 @@
+//! Where the daemon's threads leave work for the writer, and learn how far it has got.
+//!
+//! No lock here is ever held during I/O.
+
+use std::mem;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::pending::{PendingWrites, RunTracker};
+use crate::event::Record;
+use crate::job::RunId;
+
+/// How long work is gathered before it is saved. It leaves the writer more than half of the 100 ms
+/// within which a record is promised to be in the log.
+const BATCH_DELAY: Duration = Duration::from_millis(40);
+
+/// The longest that [`SaveWatch::wait`] blocks.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct WriteQueue {
+    state: Mutex<QueueState>,
+    has_work: Condvar,
+    has_progressed: Condvar,
+}
+
+#[derive(Default)]
+struct QueueState {
+    runs: RunTracker,
+    batch: Batch,
+    /// When the writer is to take `batch`; `None` while there is nothing to save.
+    due: Option<Instant>,
+    /// How many batches the writer has taken, and how many it has finished.
+    taken: u64,
+    done: u64,
+    /// The writer has left output unsaved until somebody wants it.
+    has_deferred_output: bool,
+    watchers: usize,
+    write_error: Option<String>,
+    is_closed: bool,
+}
+
+/// What the writer saves in one transaction.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub writes: PendingWrites,
+    pub claims: Vec<RunId>,
+    pub next_run: u64,
+    /// Somebody is waiting to read the result.
+    pub is_awaited: bool,
+    pub is_last: bool,
+}
+
+impl WriteQueue {
+    pub fn start_from(&self, runs: RunTracker) {
+        self.lock().runs = runs;
+    }
+
+    pub fn record<'a>(&self, records: impl IntoIterator<Item = &'a Record>) {
+        let state = &mut *self.lock();
+        records.into_iter().for_each(|record| state.runs.fold(record, &mut state.batch.writes));
+        if state.batch.writes.job_set.is_some() {
+            // Until it is saved, a crash would make new jobs new once more.
+            self.wake_writer(state, Duration::ZERO);
+        } else if !state.batch.writes.is_empty() {
+            self.wake_writer(state, BATCH_DELAY);
+        }
+    }
+
+    pub fn claim(&self, run: RunId) {
+        let state = &mut *self.lock();
+        state.batch.claims.push(run);
+        self.wake_writer(state, Duration::ZERO);
+    }
+
+    pub fn note_output(&self) {
+        self.wake_writer(&mut self.lock(), BATCH_DELAY);
+    }
+
+    /// Waits until the writer has dealt with all that it was given so far.
+    pub fn flush(&self, timeout: Duration) {
+        let mut state = self.lock();
+        // The batch in hand may be about to defer output, too.
+        let has_work = state.due.is_some() || state.has_deferred_output || state.done < state.taken;
+        let batch = state.taken + u64::from(has_work);
+        if has_work {
+            state.batch.is_awaited = true;
+            self.wake_writer(&mut state, Duration::ZERO);
+        }
+        drop(self.wait(state, timeout, |state| state.done >= batch));
+    }
+
+    pub fn close(&self, timeout: Duration) {
+        let mut state = self.lock();
+        state.batch.is_last = true;
+        self.wake_writer(&mut state, Duration::ZERO);
+        drop(self.wait(state, timeout, |_| false));
+    }
+
+    pub fn write_error(&self) -> Option<String> {
+        self.lock().write_error.clone()
+    }
+
+    /// For the writer: sleeps until a batch is due, or until `latest`.
+    pub fn take(&self, latest: Option<Instant>) -> Batch {
+        let mut state = self.lock();
+        loop {
+            let wake = state.due.into_iter().chain(latest).min();
+            state = match wake.map(|wake| wake.saturating_duration_since(Instant::now())) {
+                Some(Duration::ZERO) => break,
+                Some(left) => {
+                    self.has_work
+                        .wait_timeout(state, left)
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .0
+                }
+                None => self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner),
+            };
+        }
+        state.due = None;
+        state.taken += 1;
+        let batch = mem::take(&mut state.batch);
+        let is_awaited = batch.is_awaited || state.watchers > 0;
+        Batch { next_run: state.runs.next_run, is_awaited, ..batch }
+    }
+
+    /// For the writer: it has dealt with the batch. Returns whether more has come since.
+    pub fn finish(&self, write_error: Option<&str>, has_deferred_output: bool) -> bool {
+        let mut state = self.lock();
+        state.has_deferred_output = has_deferred_output;
+        state.done = state.taken;
+        state.write_error = write_error.map(str::to_owned);
+        self.has_progressed.notify_all();
+        state.due.is_some()
+    }
+
+    /// For the writer: it has released the folder.
+    pub fn mark_closed(&self) {
+        self.lock().is_closed = true;
+        self.has_progressed.notify_all();
+    }
+
+    /// Has the batch taken within `delay`. Most calls find that it will be, and wake nobody.
+    fn wake_writer(&self, state: &mut QueueState, delay: Duration) {
+        if state.due.is_none() || delay.is_zero() {
+            state.due = Some(Instant::now() + delay);
+            self.has_work.notify_one();
+        }
+    }
+
+    fn wait<'a>(
+        &self,
+        state: MutexGuard<'a, QueueState>,
+        timeout: Duration,
+        is_there: impl Fn(&QueueState) -> bool,
+    ) -> MutexGuard<'a, QueueState> {
+        let waiting = |state: &mut QueueState| !state.is_closed && !is_there(state);
+        let woken = self.has_progressed.wait_timeout_while(state, timeout, waiting);
+        woken.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn lock(&self) -> MutexGuard<'_, QueueState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Follows the writer's progress.
+pub struct SaveWatch {
+    queue: Arc<WriteQueue>,
+    seen: u64,
+}
+
+impl SaveWatch {
+    pub(super) fn new(queue: Arc<WriteQueue>) -> Self {
+        let mut state = queue.lock();
+        state.watchers += 1;
+        let seen = state.done;
+        drop(state);
+        Self { queue, seen }
+    }
+
+    /// Waits, for a second at most, until something was saved since the last call. Returns whether
+    /// the store is still open.
+    pub fn wait(&mut self) -> bool {
+        let state = self.queue.wait(self.queue.lock(), WATCH_TIMEOUT, |it| it.done > self.seen);
+        self.seen = state.done;
+        !state.is_closed
+    }
+}
+
+impl Drop for SaveWatch {
+    fn drop(&mut self) {
+        self.queue.lock().watchers -= 1;
+    }
+}

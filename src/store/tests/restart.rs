@@ -1,0 +1,107 @@
+//! What one daemon leaves for the next.
+
+use super::*;
+
+const TWO: &[(&str, u64)] = &[("b", 1), ("a", 1)];
+
+#[test]
+fn a_cursor_holds_only_while_the_schedule_is_the_same() {
+    let before = [("same", 1), ("changed", 1), ("off", 1)];
+    let mut test = TestStore::new(&before, Retention::default());
+    assert!(test.loaded.cursors.is_empty());
+    before.iter().for_each(|(name, _)| drop(test.accept(name)));
+
+    let began = Utc::now() - TimeDelta::milliseconds(1);
+    let test = test.restart(&[("new", 1), ("same", 1), ("changed", 2), ("off", 0)]);
+    assert_eq!(test.loaded.cursors, [None, Some(at(1)), None, None]);
+
+    let test = test.crash(&[("new", 1), ("same", 1), ("changed", 2), ("off", 1)]);
+    let [Some(new), Some(same), Some(changed), None] = test.loaded.cursors[..] else {
+        panic!("{:?}", test.loaded.cursors)
+    };
+    assert!(new >= began && changed >= began && same == at(1));
+}
+
+#[test]
+fn a_job_that_a_reload_brings_back_has_missed_nothing() {
+    let mut test = TestStore::new(TWO, Retention::default());
+    test.run("a", Outcome::Success, Utc::now(), b"");
+    test.load(jobs(&[("b", 1)], Retention::default()), at(100));
+    test.flush();
+    test.load(jobs(TWO, Retention::default()), at(200));
+    assert_eq!(test.restart(TWO).loaded.cursors[1], Some(at(200)));
+}
+
+#[test]
+fn only_a_clean_stop_is_recalled_as_one_and_no_run_id_comes_twice() {
+    let mut test = TestStore::new(TWO, Retention::default());
+    test.run("a", Outcome::Success, Utc::now(), b"");
+    let test = test.restart(TWO);
+    assert_eq!((test.loaded.clean_stop, test.loaded.next_run), (true, 2));
+    let test = test.crash(TWO);
+    assert!(!test.loaded.clean_stop && test.loaded.next_run > 50_000);
+}
+
+#[test]
+fn unfinished_runs_survive_with_their_processes() {
+    let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+    let pid = child.id() as i32;
+    let identity = (pid, crate::sys::procfs::stat(pid).unwrap().start_ticks);
+    let mut test = TestStore::new(TWO, Retention::default());
+    let [_waiting, running, retrying, _vanished] = ["a", "a", "a", "b"].map(|job| test.accept(job));
+    test.start(&running, pid);
+    test.finish(&retrying, Outcome::Failed, Utc::now(), Some(Duration::from_secs(1)));
+    let test = test.crash(&[("a", 1)]);
+    child.kill().and_then(|()| child.wait()).unwrap();
+
+    let survivors = test.loaded.survivors.iter();
+    let found: Vec<_> =
+        survivors.map(|it| (it.run.0, it.attempt, it.started, it.process)).collect();
+    assert_eq!(
+        found,
+        [(1, 1, None, None), (2, 1, Some(at(7)), Some(identity)), (3, 2, None, None)]
+    );
+    let of_vanished = test.history(Some("b"), EntryFilter::All);
+    let [HistoryEntry { kind: EntryKind::Finished { end, .. }, .. }] = &of_vanished[..] else {
+        panic!("{of_vanished:?}")
+    };
+    assert_eq!(end.outcome, Outcome::Lost);
+}
+
+#[test]
+fn cursors_and_pauses_are_saved_from_a_database_whose_history_is_damaged() {
+    let mut test = TestStore::new(TWO, Retention::default());
+    let memory = JobMemory { pause: Some(Pause { until: None }), ..JobMemory::default() };
+    test.run("a", Outcome::Success, Utc::now(), b"");
+    test.store.record(&[Record::Memory { job: test.job("a"), memory: memory.clone().into() }]);
+    let root = "SELECT rootpage FROM sqlite_schema WHERE name = 'history'";
+    let page: u32 = test.reader().db.query_row(root, [], |row| row.get(0)).unwrap();
+    test.store.close();
+    let file = test.store.folder.database();
+    let mut bytes = std::fs::read(&file).unwrap();
+    bytes[(page as usize - 1) * 4096..][..4096].fill(0xff);
+    std::fs::write(&file, bytes).unwrap();
+
+    let mut test = TestStore::open(test.dir, test.set);
+    let run = test.run("b", Outcome::Success, Utc::now(), b"");
+    assert!(matches!(test.events.recv().unwrap(), StoreEvent::Degraded(_)));
+    assert_eq!(test.runs("b"), [run.0]);
+    let test = test.restart(TWO);
+    assert_eq!(test.loaded.cursors[1], Some(at(1)));
+    assert_eq!(test.loaded.memories, [(test.job("a").index(), memory)]);
+}
+
+#[test]
+fn a_daemon_that_never_got_ready_leaves_the_last_stop_as_clean_as_it_was() {
+    for was_clean in [true, false] {
+        let TestStore { dir, set, store, .. } = TestStore::new(&[("a", 1)], Retention::default());
+        let folder = store.folder.clone();
+        let open = || Store::open(folder.clone(), Holder::default(), &set, drop).unwrap();
+        store.close();
+        if !was_clean {
+            std::fs::write(folder.lock_file(), "{}").unwrap();
+        }
+        open().0.close();
+        assert_eq!(TestStore::open(dir, set).loaded.clean_stop, was_clean);
+    }
+}
