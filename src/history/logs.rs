@@ -8,7 +8,9 @@ use std::ops::ControlFlow;
 use rustc_hash::FxHashMap;
 
 use super::entry::{LogChunk, LogItem, LogQuery};
-use super::reading::{History, HistoryError, LogPosition, StoredEntry, StoredPiece};
+use super::reading::{
+    History, HistoryError, HistoryResult, LogPosition, LogRange, StoredEntry, StoredPiece,
+};
 use crate::job::RunId;
 
 /// Takes output as it is read, and breaks when it wants no more. While a followed job is silent it
@@ -23,7 +25,7 @@ pub fn read_logs(
     query: &LogQuery,
     mut wait: impl FnMut() -> bool,
     reader: LogReader<'_>,
-) -> Result<(), HistoryError> {
+) -> HistoryResult<()> {
     let mut cursor = LogCursor::open(history, query)?;
     let mut is_open = true;
     while let Some(page) = cursor.next_page()? {
@@ -38,65 +40,57 @@ pub fn read_logs(
     Ok(())
 }
 
-/// Goes through a job's output in spans: first what was stored, then each addition.
+/// Goes through a job's output a range at a time: first what was stored, then each addition.
 struct LogCursor<'a, H> {
     history: &'a H,
     query: &'a LogQuery,
-    span: Span,
+    /// What is left of the range in hand.
+    range: LogRange<'a>,
+    is_first_range: bool,
+    is_last_range: bool,
+    /// The range's entries wait here until their attempts' output has been read.
+    entries: VecDeque<StoredEntry>,
     /// Where each attempt's next piece should start. One that starts later shows a gap.
     expected: FxHashMap<(RunId, u32), u64>,
 }
 
-/// What was written up to `end`, for one run or for all.
-struct Span {
-    run: Option<RunId>,
-    end: LogPosition,
-    /// The id of the last piece that has been read.
-    piece: i64,
-    /// Entries wait here until their attempts' output has been read.
-    entries: VecDeque<StoredEntry>,
-    is_first: bool,
-    is_last: bool,
-}
-
 impl<'a, H: History> LogCursor<'a, H> {
-    fn open(history: &'a H, query: &'a LogQuery) -> Result<Self, HistoryError> {
+    fn open(history: &'a H, query: &'a LogQuery) -> HistoryResult<Self> {
         history.check_job(&query.job)?;
         // Before the run is chosen, so that a follower misses none that starts in between.
-        let (end, is_last) = next_end(history, query)?;
+        let (through, is_last_range) = next_end(history, query)?;
         let run = first_run(history, query)?;
-        let start = if run.is_some() { LogPosition::default() } else { end };
-        let entries = entries_between(history, query, run, start, end)?;
-        let span = Span { run, end, piece: start.piece, entries, is_first: true, is_last };
-        Ok(Self { history, query, span, expected: FxHashMap::default() })
+        let after = if run.is_some() { LogPosition::default() } else { through };
+        let range = LogRange { job: &query.job, run, after, through };
+        let (entries, expected) = Default::default();
+        Ok(Self { history, query, range, is_first_range: true, is_last_range, entries, expected })
     }
 
     /// Empty if nothing has been added yet, and `None` at the end.
-    fn next_page(&mut self) -> Result<Option<Vec<LogItem>>, HistoryError> {
-        let mut page = self.page_of_span()?;
-        if page.is_empty() && !self.span.is_last {
-            let (start, run) = (self.span.end, self.query.run);
-            let (end, is_last) = next_end(self.history, self.query)?;
-            let entries = entries_between(self.history, self.query, run, start, end)?;
-            self.span = Span { run, end, piece: start.piece, entries, is_first: false, is_last };
-            page = self.page_of_span()?;
+    fn next_page(&mut self) -> HistoryResult<Option<Vec<LogItem>>> {
+        let mut page = self.page_of_range()?;
+        if page.is_empty() && !self.is_last_range {
+            (self.range.through, self.is_last_range) = next_end(self.history, self.query)?;
+            (self.range.run, self.is_first_range) = (self.query.run, false);
+            page = self.page_of_range()?;
         }
-        Ok(Some(page).filter(|page| !page.is_empty() || !self.span.is_last))
+        Ok(Some(page).filter(|page| !page.is_empty() || !self.is_last_range))
     }
 
-    fn page_of_span(&mut self) -> Result<Vec<LogItem>, HistoryError> {
-        let Span { run, end, piece, .. } = self.span;
-        let pieces = match piece < end.piece {
-            true => self.history.pieces(&self.query.job, run, piece, end.piece)?,
-            false => Vec::new(),
-        };
-        self.span.piece = pieces.last().map_or(end.piece, |last| last.id);
-        let mut page = Vec::new();
-        for piece in pieces {
-            self.add_entries_before(piece.id, &mut page);
-            self.add_piece(piece, &mut page);
+    fn page_of_range(&mut self) -> HistoryResult<Vec<LogItem>> {
+        let (range, mut page) = (self.range, Vec::new());
+        if range.after.entry < range.through.entry {
+            self.entries = self.history.run_entries(range)?.into();
         }
-        if self.span.piece == end.piece {
+        self.range.after = range.through;
+        if range.after.piece < range.through.piece {
+            for piece in self.history.pieces(range)? {
+                self.range.after.piece = piece.id;
+                self.add_entries_before(piece.id, &mut page);
+                self.add_piece(piece, &mut page);
+            }
+        }
+        if self.range.after == range.through {
             self.add_entries_before(i64::MAX, &mut page);
         }
         Ok(page)
@@ -106,7 +100,7 @@ impl<'a, H: History> LogCursor<'a, H> {
         let StoredPiece { run, attempt, piece, .. } = stored;
         // A full disk can cost an attempt its very first lines. But a follower may also meet the
         // background processes of an attempt whose output it never asked for, and that is no gap.
-        let unknown = if self.span.is_first { 0 } else { piece.position };
+        let unknown = if self.is_first_range { 0 } else { piece.position };
         let expected = self.expected.insert((run, attempt), piece.end()).unwrap_or(unknown);
         page.extend(gap(run, attempt, expected, piece.position));
         let (time, stream, text) = (piece.time, piece.stream, piece.bytes.into());
@@ -114,13 +108,13 @@ impl<'a, H: History> LogCursor<'a, H> {
     }
 
     fn add_entries_before(&mut self, piece: i64, page: &mut Vec<LogItem>) {
-        while let Some(stored) = self.span.entries.pop_front_if(|it| it.last_piece < piece) {
+        while let Some(stored) = self.entries.pop_front_if(|it| it.last_piece < piece) {
             if let Some(attempt) = stored.entry.kind.attempt() {
                 let key = (attempt.run, attempt.number);
                 let read = self.expected.remove(&key).unwrap_or(0);
                 let length = read.max(stored.pruned_bytes.unwrap_or(0));
                 page.extend(gap(attempt.run, attempt.number, read, length));
-                if self.span.is_first {
+                if self.is_first_range {
                     // What its background processes printed later goes on from here.
                     self.expected.insert(key, length);
                 }
@@ -130,9 +124,9 @@ impl<'a, H: History> LogCursor<'a, H> {
     }
 }
 
-/// Where the next span ends, and whether it is the last.
-fn next_end(history: &impl History, query: &LogQuery) -> Result<(LogPosition, bool), HistoryError> {
-    // Asked before the end is, so that a run which is over has nothing beyond the span.
+/// Where the next range ends, and whether it is the last.
+fn next_end(history: &impl History, query: &LogQuery) -> HistoryResult<(LogPosition, bool)> {
+    // Asked before the end is, so that a run which is over has nothing beyond the range.
     let is_last = match query.run {
         Some(run) if query.follow => !history.is_going(&query.job, run)?,
         _ => !query.follow,
@@ -140,21 +134,8 @@ fn next_end(history: &impl History, query: &LogQuery) -> Result<(LogPosition, bo
     Ok((history.log_end(&query.job)?, is_last))
 }
 
-fn entries_between(
-    history: &impl History,
-    query: &LogQuery,
-    run: Option<RunId>,
-    start: LogPosition,
-    end: LogPosition,
-) -> Result<VecDeque<StoredEntry>, HistoryError> {
-    if start.entry >= end.entry {
-        return Ok(VecDeque::new());
-    }
-    Ok(history.run_entries(&query.job, run, start.entry, end.entry)?.into())
-}
-
 /// The run that is named, or else the newest that has started. A follower may come before any has.
-fn first_run(history: &impl History, query: &LogQuery) -> Result<Option<RunId>, HistoryError> {
+fn first_run(history: &impl History, query: &LogQuery) -> HistoryResult<Option<RunId>> {
     let job = query.job.clone();
     if let Some(run) = query.run {
         let exists = history.is_going(&job, run)? || history.last_entry(&job, Some(run))?.is_some();

@@ -16,8 +16,10 @@ pub use entry::{
 };
 pub use excerpt::Piece;
 pub use logs::{LogReader, read_logs};
-pub use reading::{History, HistoryError, LogPosition, StoredEntry, StoredPiece};
+pub use reading::{
+    History, HistoryError, HistoryResult, LogPosition, LogRange, StoredEntry, StoredPiece,
+};
 pub use recorder::{NewOutput, OutputQueue, Recorder};
 pub use retention::{
-    AttemptId, EntryClass, EntryKey, OldEntry, Protected, Prunable, Pruner, Written,
+    AttemptId, COUNT_STEP, EntryClass, EntryKey, OldEntry, Protected, Prunable, Pruner, Written,
 };

@@ -17,13 +17,22 @@ pub enum HistoryError {
     Database(Box<dyn Error + Send + Sync>),
 }
 
-type Result<T> = std::result::Result<T, HistoryError>;
+pub type HistoryResult<T> = Result<T, HistoryError>;
 
 /// A point in what a job has written. Ids grow in the order of writing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LogPosition {
     pub piece: i64,
     pub entry: i64,
+}
+
+/// What one run, or all runs of a job, wrote after one position and through another.
+#[derive(Clone, Copy)]
+pub struct LogRange<'a> {
+    pub job: &'a str,
+    pub run: Option<RunId>,
+    pub after: LogPosition,
+    pub through: LogPosition,
 }
 
 pub struct StoredPiece {
@@ -42,44 +51,30 @@ pub struct StoredEntry {
 }
 
 /// Reading a history. Each query may see a later state of the database than the one before.
-///
-/// A range of ids leaves out `after` and includes `through`.
 pub trait History {
     /// Fails with [`HistoryError::UnknownJob`] if the name can only be a mistake.
-    fn check_job(&self, job: &str) -> Result<()>;
+    fn check_job(&self, job: &str) -> HistoryResult<()>;
 
     /// The attempts that are waiting or running, in any order.
-    fn unfinished(&self, job: Option<&str>) -> Result<Vec<HistoryEntry>>;
+    fn unfinished(&self, job: Option<&str>) -> HistoryResult<Vec<HistoryEntry>>;
 
     /// Up to `limit` of the entries that are over and match `query`, newest first.
-    fn past(&self, query: &HistoryQuery, limit: u32) -> Result<Vec<HistoryEntry>>;
+    fn past(&self, query: &HistoryQuery, limit: u32) -> HistoryResult<Vec<HistoryEntry>>;
 
     /// The last entry of a run or, with none named, of the job's last finished attempt.
-    fn last_entry(&self, job: &str, run: Option<RunId>) -> Result<Option<HistoryEntry>>;
+    fn last_entry(&self, job: &str, run: Option<RunId>) -> HistoryResult<Option<HistoryEntry>>;
 
     /// All that is written for the job from now on lies beyond this.
-    fn log_end(&self, job: &str) -> Result<LogPosition>;
+    fn log_end(&self, job: &str) -> HistoryResult<LogPosition>;
 
-    /// The entries of one run, or of all the job's runs, in the order of their ids.
-    fn run_entries(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-        after: i64,
-        through: i64,
-    ) -> Result<Vec<StoredEntry>>;
+    /// The entries of runs, in the order of their ids.
+    fn run_entries(&self, range: LogRange) -> HistoryResult<Vec<StoredEntry>>;
 
-    /// The first page of such output, in the order of its ids; empty only if there is none.
-    fn pieces(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-        after: i64,
-        through: i64,
-    ) -> Result<Vec<StoredPiece>>;
+    /// The first page of output, in the order of its ids; empty only if there is none.
+    fn pieces(&self, range: LogRange) -> HistoryResult<Vec<StoredPiece>>;
 
     /// Newest first, with the attempts that are not over in front.
-    fn entries(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>> {
+    fn entries(&self, query: &HistoryQuery) -> HistoryResult<Vec<HistoryEntry>> {
         query.job.iter().try_for_each(|job| self.check_job(job))?;
         let limit = query.limit.min(HistoryQuery::MAX_LIMIT);
         let mut entries = match query.only {
@@ -98,12 +93,12 @@ pub trait History {
         Ok(entries.into_iter().chain(past).take(limit as usize).collect())
     }
 
-    fn is_going(&self, job: &str, run: RunId) -> Result<bool> {
+    fn is_going(&self, job: &str, run: RunId) -> HistoryResult<bool> {
         Ok(self.unfinished(Some(job))?.iter().any(|entry| entry.kind.run() == Some(run)))
     }
 
     /// The run's last entry, once it is over.
-    fn end_of(&self, job: &str, run: RunId) -> Result<Option<HistoryEntry>> {
+    fn end_of(&self, job: &str, run: RunId) -> HistoryResult<Option<HistoryEntry>> {
         if self.is_going(job, run)? { Ok(None) } else { self.last_entry(job, Some(run)) }
     }
 }

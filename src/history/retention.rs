@@ -13,7 +13,7 @@ use crate::schedule::Time;
 const SPARED_BY_AGE: u32 = 10;
 /// How many entries one pass may delete for their age, and of one job for their number.
 const AGE_STEP: u32 = 500;
-const COUNT_STEP: u32 = 2000;
+pub const COUNT_STEP: u32 = 2000;
 /// The longest time between two searches for old entries.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -59,11 +59,8 @@ pub trait Prunable {
     /// How far below `max_output` to prune at most, so that the next writes need not measure again.
     const OUTPUT_SLACK: i64;
 
-    fn count(&mut self, job: &str, class: EntryClass) -> Result<u32, Self::Error>;
-
-    /// The ids of the job's oldest entries.
-    fn oldest(&mut self, job: &str, class: EntryClass, limit: u32)
-    -> Result<Vec<i64>, Self::Error>;
+    /// The ids of the job's oldest entries beyond its latest `kept`, up to [`COUNT_STEP`] of them.
+    fn excess(&mut self, job: &str, class: EntryClass, kept: u32) -> Result<Vec<i64>, Self::Error>;
 
     /// Entries of any job from before `cutoff`, in an order that can be continued `after` one.
     fn older_than(
@@ -162,9 +159,8 @@ impl Pruner {
 
     fn by_count<D: Prunable>(&self, db: &mut D, job: &str) -> Result<(), D::Error> {
         for class in [EntryClass::Attempts, EntryClass::SkipsAndMisses] {
-            let excess = db.count(job, class)?.saturating_sub(self.retention.runs_per_job.max(1));
-            if excess > 0 {
-                let ids = db.oldest(job, class, excess.min(COUNT_STEP))?;
+            let ids = db.excess(job, class, self.retention.runs_per_job.max(1))?;
+            if !ids.is_empty() {
                 delete_unless_protected(db, job, ids, 0)?;
             }
         }

@@ -10,7 +10,7 @@ use super::folder::StateFolder;
 use super::{database, entry};
 use crate::event::JobMemory;
 use crate::history::{EntryFilter, History, HistoryEntry, HistoryError, HistoryQuery};
-use crate::history::{LogPosition, Piece, StoredEntry, StoredPiece};
+use crate::history::{HistoryResult, LogPosition, LogRange, Piece, StoredEntry, StoredPiece};
 use crate::job::{JobIndex, JobSet, RunId};
 
 /// A page of output ends with the piece that takes it past this many bytes.
@@ -51,7 +51,7 @@ impl Reader {
         parameters: impl Params,
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
         mut wanted: impl FnMut(&T) -> bool,
-    ) -> Result<Vec<T>, HistoryError> {
+    ) -> HistoryResult<Vec<T>> {
         let mut select = self.db.prepare_cached(sql)?;
         let rows = select.query_map(parameters, read)?;
         Ok(rows
@@ -68,7 +68,7 @@ impl From<rusqlite::Error> for HistoryError {
 
 impl History for Reader {
     /// A job is known if it is in the file, or has left history behind.
-    fn check_job(&self, job: &str) -> Result<(), HistoryError> {
+    fn check_job(&self, job: &str) -> HistoryResult<()> {
         if self.db.prepare("SELECT 1 FROM jobs WHERE name = ?")?.exists([job])? {
             return Ok(());
         }
@@ -76,12 +76,12 @@ impl History for Reader {
         Err(HistoryError::UnknownJob { name: job.to_owned(), known })
     }
 
-    fn unfinished(&self, job: Option<&str>) -> Result<Vec<HistoryEntry>, HistoryError> {
+    fn unfinished(&self, job: Option<&str>) -> HistoryResult<Vec<HistoryEntry>> {
         let sql = "SELECT * FROM active WHERE ?1 IS NULL OR job = ?1";
         self.select(sql, [job], entry::read_active, |_| true)
     }
 
-    fn past(&self, query: &HistoryQuery, limit: u32) -> Result<Vec<HistoryEntry>, HistoryError> {
+    fn past(&self, query: &HistoryQuery, limit: u32) -> HistoryResult<Vec<HistoryEntry>> {
         let sql = match (&query.job, query.only) {
             (None, EntryFilter::Failed) => {
                 "SELECT * FROM history INDEXED BY failures
@@ -105,11 +105,7 @@ impl History for Reader {
         self.select(sql, parameters, entry::read_past, is_recent)
     }
 
-    fn last_entry(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-    ) -> Result<Option<HistoryEntry>, HistoryError> {
+    fn last_entry(&self, job: &str, run: Option<RunId>) -> HistoryResult<Option<HistoryEntry>> {
         let sql = match run {
             Some(_) => {
                 "SELECT * FROM history INDEXED BY history_by_run
@@ -123,7 +119,7 @@ impl History for Reader {
         Ok(self.select(sql, params![job, run], entry::read_past, |_| true)?.pop())
     }
 
-    fn log_end(&self, _: &str) -> Result<LogPosition, HistoryError> {
+    fn log_end(&self, _: &str) -> HistoryResult<LogPosition> {
         let mut select = self.db.prepare_cached(
             "SELECT ifnull((SELECT max(id) FROM output), 0),
                     ifnull((SELECT max(id) FROM history), 0)",
@@ -132,14 +128,8 @@ impl History for Reader {
         Ok(LogPosition { piece, entry })
     }
 
-    fn run_entries(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-        after: i64,
-        through: i64,
-    ) -> Result<Vec<StoredEntry>, HistoryError> {
-        let of_runs = match run {
+    fn run_entries(&self, range: LogRange) -> HistoryResult<Vec<StoredEntry>> {
+        let of_runs = match range.run {
             Some(_) => "INDEXED BY history_by_run WHERE run = ?2",
             None => "WHERE ?2 IS NULL AND run NOT NULL",
         };
@@ -154,17 +144,16 @@ impl History for Reader {
             let (entry, last_piece) = (entry::read_past(row)?, row.get("last_piece")?);
             Ok(StoredEntry { entry, last_piece, pruned_bytes })
         };
-        self.select(&sql, params![job, run, after, through], read, |_| true)
+        self.select(
+            &sql,
+            (range.job, range.run, range.after.entry, range.through.entry),
+            read,
+            |_| true,
+        )
     }
 
-    fn pieces(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-        after: i64,
-        through: i64,
-    ) -> Result<Vec<StoredPiece>, HistoryError> {
-        let sql = match run {
+    fn pieces(&self, range: LogRange) -> HistoryResult<Vec<StoredPiece>> {
+        let sql = match range.run {
             // The inner query reads only the index, so that no output has to be sorted.
             Some(_) => {
                 "SELECT id, run, attempt, position, time, stream, bytes FROM output WHERE id IN (
@@ -183,10 +172,15 @@ impl History for Reader {
             Ok(StoredPiece { id, run, attempt, piece: Piece { position, time, stream, bytes } })
         };
         let mut size = 0;
-        self.select(sql, params![job, run, after, through], read, |stored| {
-            let has_room = size < PAGE_BYTES;
-            size += stored.piece.bytes.len() + Piece::OVERHEAD;
-            has_room
-        })
+        self.select(
+            sql,
+            (range.job, range.run, range.after.piece, range.through.piece),
+            read,
+            |stored| {
+                let has_room = size < PAGE_BYTES;
+                size += stored.piece.bytes.len() + Piece::OVERHEAD;
+                has_room
+            },
+        )
     }
 }

@@ -3,7 +3,9 @@
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, Statement, params};
 
 use super::column::Micros;
-use crate::history::{AttemptId, EntryClass, EntryKey, OldEntry, Piece, Protected, Prunable};
+use crate::history::{
+    AttemptId, COUNT_STEP, EntryClass, EntryKey, OldEntry, Piece, Protected, Prunable,
+};
 use crate::job::RunId;
 use crate::schedule::Time;
 
@@ -14,17 +16,15 @@ impl Prunable for &Connection {
     /// Small, since claims wait while it is deleted.
     const OUTPUT_SLACK: i64 = 4 << 20;
 
-    fn count(&mut self, job: &str, class: EntryClass) -> Result<u32> {
-        self.prepare_cached("SELECT iif(?, attempts, gaps) FROM jobs WHERE name = ?")?
-            .query_row(params![class == EntryClass::Attempts, job], |row| row.get(0))
-    }
-
-    fn oldest(&mut self, job: &str, class: EntryClass, limit: u32) -> Result<Vec<i64>> {
+    fn excess(&mut self, job: &str, class: EntryClass, kept: u32) -> Result<Vec<i64>> {
+        let count: u32 = self
+            .prepare_cached("SELECT iif(?, attempts, gaps) FROM jobs WHERE name = ?")?
+            .query_row(params![class == EntryClass::Attempts, job], |row| row.get(0))?;
         self.prepare_cached(
             "SELECT id FROM history WHERE job = ? AND (event = 'finished') = ? ORDER BY id",
         )?
         .query_map(params![job, class == EntryClass::Attempts], |row| row.get(0))?
-        .take(limit as usize)
+        .take(count.saturating_sub(kept).min(COUNT_STEP) as usize)
         .collect()
     }
 

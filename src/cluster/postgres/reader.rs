@@ -14,7 +14,7 @@ use super::membership::{PEERS, Peer, named_state};
 use super::retention::attempt_id;
 use crate::event::{PoolRow, SharedJob, SharedRun};
 use crate::history::{EntryFilter, EntryKind, History, HistoryEntry, HistoryError, HistoryQuery};
-use crate::history::{LogPosition, Piece, StoredEntry, StoredPiece};
+use crate::history::{HistoryResult, LogPosition, LogRange, Piece, StoredEntry, StoredPiece};
 use crate::job::{RunId, Stream};
 
 const ALL_STATES: &str = "SELECT name, state FROM taskpool_jobs WHERE cluster = $1";
@@ -103,7 +103,7 @@ impl ClusterReader {
         job: Option<&str>,
         bind: impl Fn(Statement) -> Statement,
         read: impl Fn(&Row) -> Result<T, ClusterError>,
-    ) -> Result<Vec<T>, HistoryError> {
+    ) -> HistoryResult<Vec<T>> {
         let [rows] = self.read(|db| [bind(db.statement(sql).bind(job.map(str::to_owned)))])?;
         Ok(rows.iter().map(read).collect::<Result<_, _>>()?)
     }
@@ -117,17 +117,17 @@ impl From<ClusterError> for HistoryError {
 
 impl History for ClusterReader {
     /// A cluster job that was never enabled has no row, so only the job file can tell.
-    fn check_job(&self, _: &str) -> Result<(), HistoryError> {
+    fn check_job(&self, _: &str) -> HistoryResult<()> {
         Ok(())
     }
 
-    fn unfinished(&self, job: Option<&str>) -> Result<Vec<HistoryEntry>, HistoryError> {
+    fn unfinished(&self, job: Option<&str>) -> HistoryResult<Vec<HistoryEntry>> {
         let jobs = self.select(BUSY_STATES, job, |it| it, named_state)?;
         let runs = jobs.iter().flat_map(|(job, state)| state.runs.iter().map(move |it| (job, it)));
         Ok(runs.filter(|(_, run)| !run.is_away()).map(|(job, run)| unfinished(job, run)).collect())
     }
 
-    fn past(&self, query: &HistoryQuery, limit: u32) -> Result<Vec<HistoryEntry>, HistoryError> {
+    fn past(&self, query: &HistoryQuery, limit: u32) -> HistoryResult<Vec<HistoryEntry>> {
         let bind = |it: Statement| {
             let it = it.bind(query.since).bind(query.only == EntryFilter::All);
             it.bind(query.only != EntryFilter::Failed).bind(i64::from(limit))
@@ -135,42 +135,28 @@ impl History for ClusterReader {
         self.select(PAST, query.job.as_deref(), bind, entry)
     }
 
-    fn last_entry(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-    ) -> Result<Option<HistoryEntry>, HistoryError> {
+    fn last_entry(&self, job: &str, run: Option<RunId>) -> HistoryResult<Option<HistoryEntry>> {
         Ok(self.select(LAST_ENTRY, Some(job), |it| it.bind(run_number(run)), entry)?.pop())
     }
 
-    fn log_end(&self, job: &str) -> Result<LogPosition, HistoryError> {
+    fn log_end(&self, job: &str) -> HistoryResult<LogPosition> {
         let mut rows = self.select(LAST_NUMBER, Some(job), |it| it, |row| Ok(row.try_get(0)?))?;
         let number = rows.pop().unwrap_or(0);
         Ok(LogPosition { piece: number, entry: number })
     }
 
-    fn run_entries(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-        after: i64,
-        through: i64,
-    ) -> Result<Vec<StoredEntry>, HistoryError> {
-        let bind = |it: Statement| it.bind(run_number(run)).bind(after).bind(through);
+    fn run_entries(&self, range: LogRange) -> HistoryResult<Vec<StoredEntry>> {
+        let LogRange { job, run, after, through } = range;
+        let bind = |it: Statement| it.bind(run_number(run)).bind(after.entry).bind(through.entry);
         self.select(RUN_ENTRIES, Some(job), bind, |row| {
             let pruned_bytes = row.try_get::<_, Option<i64>>(2)?.map(i64::cast_unsigned);
             Ok(StoredEntry { entry: entry(row)?, last_piece: row.try_get(1)?, pruned_bytes })
         })
     }
 
-    fn pieces(
-        &self,
-        job: &str,
-        run: Option<RunId>,
-        after: i64,
-        through: i64,
-    ) -> Result<Vec<StoredPiece>, HistoryError> {
-        let bind = |it: Statement| it.bind(run_number(run)).bind(after).bind(through);
+    fn pieces(&self, range: LogRange) -> HistoryResult<Vec<StoredPiece>> {
+        let LogRange { job, run, after, through } = range;
+        let bind = |it: Statement| it.bind(run_number(run)).bind(after.piece).bind(through.piece);
         self.select(PIECES, Some(job), bind, |row| {
             let (run, attempt) = attempt_id(row)?;
             let piece = Piece {

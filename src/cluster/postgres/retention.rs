@@ -4,22 +4,24 @@ use tokio_postgres::Row;
 
 use super::connection::{Connection, Statement};
 use super::error::ClusterError;
-use crate::history::{AttemptId, EntryClass, EntryKey, OldEntry, Piece, Protected, Prunable};
+use crate::history::{
+    AttemptId, COUNT_STEP, EntryClass, EntryKey, OldEntry, Piece, Protected, Prunable,
+};
 use crate::job::{JobSet, RunId};
 use crate::schedule::Time;
+
+type Result<T, E = ClusterError> = std::result::Result<T, E>;
 
 /// Two nodes that measured the same excess of output would each delete that much.
 const TRY_LOCK: &str =
     "SELECT pg_try_advisory_xact_lock(hashtext('taskpool pruning'), hashtext($1)), now()";
 
-const COUNT: &str = "
-    SELECT count(*) FROM taskpool_history
-    WHERE cluster = (SELECT $1) AND job = $2 AND (outcome IS NOT NULL) = $3";
-
-const OLDEST: &str = "
-    SELECT number FROM taskpool_history
-    WHERE cluster = (SELECT $1) AND job = $2 AND (outcome IS NOT NULL) = $3
-    ORDER BY number LIMIT $4";
+const EXCESS: &str = "
+    SELECT number FROM (
+        SELECT number FROM taskpool_history
+        WHERE cluster = (SELECT $1) AND job = $2 AND (outcome IS NOT NULL) = $3
+        ORDER BY number DESC OFFSET $4) AS excess
+    ORDER BY number LIMIT $5";
 
 const OLDER_THAN: &str = "
     SELECT job, number, time FROM taskpool_history
@@ -81,10 +83,7 @@ pub(super) struct PruningTransaction<'a> {
 
 impl<'a> PruningTransaction<'a> {
     /// Also returns the database's time. `None` while another node is pruning.
-    pub fn begin(
-        connection: &'a mut Connection,
-        jobs: &'a JobSet,
-    ) -> Result<Option<(Self, Time)>, ClusterError> {
+    pub fn begin(connection: &'a mut Connection, jobs: &'a JobSet) -> Result<Option<(Self, Time)>> {
         let answer = &connection.begin(vec![connection.statement(TRY_LOCK)])?[0][0];
         if !answer.try_get(0)? {
             return connection.run_script("ROLLBACK").map(|()| None);
@@ -92,7 +91,7 @@ impl<'a> PruningTransaction<'a> {
         Ok(Some((Self { connection, jobs }, answer.try_get(1)?)))
     }
 
-    pub fn commit(self) -> Result<(), ClusterError> {
+    pub fn commit(self) -> Result<()> {
         self.connection.run_script("COMMIT")
     }
 
@@ -104,7 +103,7 @@ impl<'a> PruningTransaction<'a> {
         &mut self,
         statement: Statement,
         read: impl Fn(&Row) -> Result<T, tokio_postgres::Error>,
-    ) -> Result<Vec<T>, ClusterError> {
+    ) -> Result<Vec<T>> {
         Ok(self.connection.run(vec![statement])?[0].iter().map(read).collect::<Result<_, _>>()?)
     }
 }
@@ -115,19 +114,9 @@ impl Prunable for PruningTransaction<'_> {
     /// Large, since measuring reads the whole table.
     const OUTPUT_SLACK: i64 = 64 << 20;
 
-    fn count(&mut self, job: &str, class: EntryClass) -> Result<u32, ClusterError> {
-        let count = self.of_job(COUNT, job).bind(class == EntryClass::Attempts);
-        Ok(self.query(count, |row| row.try_get::<_, i64>(0))?[0] as u32)
-    }
-
-    fn oldest(
-        &mut self,
-        job: &str,
-        class: EntryClass,
-        limit: u32,
-    ) -> Result<Vec<i64>, ClusterError> {
-        let oldest = self.of_job(OLDEST, job).bind(class == EntryClass::Attempts);
-        self.query(oldest.bind(i64::from(limit)), |row| row.try_get(0))
+    fn excess(&mut self, job: &str, class: EntryClass, kept: u32) -> Result<Vec<i64>> {
+        let excess = self.of_job(EXCESS, job).bind(class == EntryClass::Attempts);
+        self.query(excess.bind(i64::from(kept)).bind(i64::from(COUNT_STEP)), |row| row.try_get(0))
     }
 
     fn older_than(
@@ -135,7 +124,7 @@ impl Prunable for PruningTransaction<'_> {
         cutoff: Time,
         after: Option<&OldEntry>,
         limit: u32,
-    ) -> Result<Vec<OldEntry>, ClusterError> {
+    ) -> Result<Vec<OldEntry>> {
         let old = (self.connection.statement(OLDER_THAN).bind(cutoff))
             .bind(after.map(|it| it.time))
             .bind(after.map(|it| it.job.clone()))
@@ -145,7 +134,7 @@ impl Prunable for PruningTransaction<'_> {
         })
     }
 
-    fn protected(&mut self, job: &str, latest: u32) -> Result<Option<Protected>, ClusterError> {
+    fn protected(&mut self, job: &str, latest: u32) -> Result<Option<Protected>> {
         let [in_a_file, results, attempts, output] =
             [IN_A_FILE, LAST_RESULTS, LATEST_ATTEMPTS, LATEST_OUTPUT]
                 .map(|it| self.of_job(it, job));
@@ -155,7 +144,7 @@ impl Prunable for PruningTransaction<'_> {
             return Ok(None);
         }
         let key = |row: &Row| Ok(EntryKey { attempt: attempt_id(row)?, id: row.try_get(2)? });
-        let keys = |rows: &[Row]| rows.iter().map(key).collect::<Result<_, ClusterError>>();
+        let keys = |rows: &[Row]| rows.iter().map(key).collect::<Result<_>>();
         Ok(Some(Protected {
             last_results: keys(&answers[1])?,
             latest: keys(&answers[2])?,
@@ -163,11 +152,11 @@ impl Prunable for PruningTransaction<'_> {
         }))
     }
 
-    fn delete_entries(&mut self, job: &str, ids: &[i64]) -> Result<(), ClusterError> {
+    fn delete_entries(&mut self, job: &str, ids: &[i64]) -> Result<()> {
         self.connection.run(vec![self.of_job(DELETE_ENTRIES, job).bind(ids.to_vec())]).map(drop)
     }
 
-    fn output_sizes(&mut self) -> Result<Vec<(i64, String)>, ClusterError> {
+    fn output_sizes(&mut self) -> Result<Vec<(i64, String)>> {
         let sizes = self.connection.statement(OUTPUT_SIZES).bind(Piece::OVERHEAD as i64);
         self.query(sizes, |row| Ok((row.try_get(0)?, row.try_get(1)?)))
     }
@@ -177,14 +166,14 @@ impl Prunable for PruningTransaction<'_> {
         job: &str,
         (run, attempt): AttemptId,
         limit: u32,
-    ) -> Result<Vec<(AttemptId, i64)>, ClusterError> {
+    ) -> Result<Vec<(AttemptId, i64)>> {
         let next =
             self.of_job(OUTPUT_AFTER, job).bind(run.0.cast_signed()).bind(i64::from(attempt));
         let next = next.bind(Piece::OVERHEAD as i64).bind(i64::from(limit));
         self.query(next, |row| Ok((attempt_id(row)?, row.try_get(2)?)))
     }
 
-    fn delete_output(&mut self, job: &str, attempts: &[AttemptId]) -> Result<(), ClusterError> {
+    fn delete_output(&mut self, job: &str, attempts: &[AttemptId]) -> Result<()> {
         // A few at a time, so that no statement comes near its time limit whatever its plan.
         attempts.chunks(500).try_for_each(|attempts| {
             let delete = (self.of_job(DELETE_OUTPUT, job))
