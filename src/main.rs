@@ -11,6 +11,7 @@ mod jobfile;
 mod policy;
 mod process;
 mod schedule;
+mod scheduler;
 mod simulate;
 mod sinks;
 mod store;

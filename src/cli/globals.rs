@@ -11,7 +11,7 @@ use super::Failure;
 use super::tips::holds_database_url;
 use crate::job::Workers;
 use crate::jobfile::{FileFormat, Source};
-use crate::policy::Sizing;
+use crate::scheduler::Sizing;
 
 pub const DEFAULT_FILE: &str = "jobs.toml";
 

@@ -10,8 +10,8 @@ use super::{Failure, Globals, JobFile};
 use crate::cluster::ClusterConfig;
 use crate::daemon::{self, Config, StateChoice};
 use crate::jobfile::Source;
-use crate::policy::Verdict;
 use crate::schedule::parse_duration;
+use crate::scheduler::Verdict;
 use crate::sinks::console::Style;
 use crate::web::ListenAddress;
 

@@ -69,11 +69,11 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let jobs = jobfile::load(&source, from)?.jobs;
 
     let given = given_durations(&args.duration, &jobs).context("--duration").map_err(usage)?;
-    let memories = target::memories(globals, &source.path, &jobs);
+    let usages = target::usages(globals, &source.path, &jobs);
     let outages = args.outage.iter().map(|text| outage(text, &zone).context("--outage"));
     let scenario = Scenario {
-        behaviours: (given.into_iter().zip(memories))
-            .map(|(given, memory)| Behaviour { given, usage: memory.usage })
+        behaviours: (given.into_iter().zip(usages))
+            .map(|(given, usage)| Behaviour { given, usage })
             .collect(),
         jobs,
         span: from..from + args.length,

@@ -9,8 +9,9 @@ use super::table::{self, Align, Cell};
 use super::target::{Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
-use crate::control::{ClientError, JobReport, Refusal, StatusReport};
-use crate::event::{NodeState, NodeStatus, RunPhase};
+use crate::control::{
+    ClientError, JobReport, NodeState, NodeStatus, Refusal, RunPhase, StatusReport,
+};
 use crate::job::Outcome;
 use crate::schedule::{Time, format_duration};
 use crate::sinks::console::counted;

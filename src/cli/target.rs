@@ -8,9 +8,9 @@ use anyhow::anyhow;
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{Client, ClientError, Refusal};
-use crate::event::JobMemory;
 use crate::history::HistoryError;
 use crate::job::JobSet;
+use crate::policy::Usage;
 use crate::store::{Holder, Reader, StateFolder, StoreError};
 
 pub struct Target {
@@ -121,19 +121,19 @@ pub fn unexpected() -> Failure {
     ClientError::Garbled.into()
 }
 
-/// What earlier runs of a job file have left, by job index. It is blank where there is none, or
+/// What earlier runs of a job file have cost, by job index. It is blank where there is none, or
 /// where the state cannot be read.
-pub fn memories(globals: &Globals, file: &std::path::Path, jobs: &JobSet) -> Vec<JobMemory> {
+pub fn usages(globals: &Globals, file: &std::path::Path, jobs: &JobSet) -> Vec<Usage> {
     let folder = match &globals.state_dir {
         Some(named) => StateFolder::named(named),
         None => StateFolder::of_job_file(file),
     };
-    let stored = folder.and_then(|folder| Reader::open(&folder)?.memories(jobs, jobs.indices()));
-    let mut memories = vec![JobMemory::default(); jobs.len()];
-    for (job, memory) in stored.unwrap_or_default() {
-        memories[job.as_usize()] = memory;
+    let stored = folder.and_then(|folder| Reader::open(&folder)?.states(jobs, jobs.indices()));
+    let mut usages = vec![Usage::default(); jobs.len()];
+    for (job, state) in stored.unwrap_or_default() {
+        usages[job.as_usize()] = state.usage;
     }
-    memories
+    usages
 }
 
 fn the_only_one(mut found: Vec<StateFolder>) -> Result<Option<StateFolder>, Failure> {

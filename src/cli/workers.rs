@@ -13,7 +13,7 @@ use super::{Failure, Globals, JobFile, target};
 use crate::event::{PoolSize, workload_name};
 use crate::job::{JobSet, Workers};
 use crate::jobfile;
-use crate::policy::{Basis, Census, Evidence};
+use crate::scheduler::{Basis, Evidence, WorkloadStats};
 use crate::sinks::console::counted;
 
 #[derive(Serialize)]
@@ -22,11 +22,11 @@ struct Choice<'a> {
     #[serde(flatten)]
     size: PoolSize,
     reason: String,
-    jobs: Vec<Witness<'a>>,
+    jobs: Vec<JobEvidence<'a>>,
 }
 
 #[derive(Serialize)]
-struct Witness<'a> {
+struct JobEvidence<'a> {
     name: &'a str,
     basis: Basis,
     cpu_share: f64,
@@ -41,15 +41,15 @@ pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
         Some(_) => jobfile::load(&JobFile::default().source(globals), now)?.jobs,
         None => Arc::default(),
     };
-    let memories = globals.file_if_any().map(|file| target::memories(globals, file, &jobs));
-    let usages = memories.into_iter().flatten().map(|memory| memory.usage);
+    let usages = globals.file_if_any().map(|file| target::usages(globals, file, &jobs));
+    let usages = usages.unwrap_or_default();
     let evidence: Vec<_> = (jobs.indices().zip(usages))
         .filter_map(|(job, usage)| Some((job, usage, Evidence::of(&jobs, job, usage, now)?)))
         .collect();
-    let census: Census = evidence.iter().map(|&(.., evidence)| evidence).collect();
-    let size = sizing.size(jobs.file(), census.workload(None));
-    let witnesses: Vec<Witness> = (evidence.iter())
-        .map(|(job, usage, evidence)| Witness {
+    let stats: WorkloadStats = evidence.iter().map(|&(.., evidence)| evidence).collect();
+    let size = sizing.size(jobs.file(), stats.workload(None));
+    let job_evidence: Vec<JobEvidence> = (evidence.iter())
+        .map(|(job, usage, evidence)| JobEvidence {
             name: jobs.name(*job),
             basis: evidence.basis,
             cpu_share: evidence.cpu_share,
@@ -57,8 +57,8 @@ pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
             mean_duration_ms: usage.mean_duration().map(|it| it.as_secs_f64() * 1000.0),
         })
         .collect();
-    let reason = reason(sizing.named(jobs.file()), size.workload, &census, &witnesses);
-    let choice = Choice { cpus: sizing.cpus, size, reason, jobs: witnesses };
+    let reason = reason(sizing.named(jobs.file()), size.workload, &stats, &job_evidence);
+    let choice = Choice { cpus: sizing.cpus, size, reason, jobs: job_evidence };
 
     let mut out = Screen::stdout();
     if globals.json {
@@ -70,7 +70,12 @@ pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn reason(named: Option<Workers>, workload: Workload, census: &Census, jobs: &[Witness]) -> String {
+fn reason(
+    named: Option<Workers>,
+    workload: Workload,
+    stats: &WorkloadStats,
+    jobs: &[JobEvidence],
+) -> String {
     let rule = match workload {
         Workload::CpuBound => "CPU-bound work gets N+1 workers",
         Workload::IoBound => "IO-bound work gets 2N+1 workers",
@@ -82,7 +87,7 @@ fn reason(named: Option<Workers>, workload: Workload, census: &Census, jobs: &[W
         _ if jobs.iter().all(|job| job.basis == Basis::Assumed) => {
             format!("no job declares a workload or has been measured, and {rule}")
         }
-        _ => format!("{:.0}% of worker time is computing, and {rule}", census.cpu_share() * 100.0),
+        _ => format!("{:.0}% of worker time is computing, and {rule}", stats.cpu_share() * 100.0),
     }
 }
 
@@ -97,7 +102,7 @@ fn print(out: &mut Screen, choice: &Choice) -> io::Result<()> {
     if choice.jobs.is_empty() {
         return Ok(());
     }
-    let row = |job: &Witness| {
+    let row = |job: &JobEvidence| {
         let mean = job.mean_duration_ms.map(super::history::length);
         let runs = mean.map(|mean| format!("; {} of about {mean}", counted(job.attempts, "run")));
         let evidence = format!("{}{}", job.basis, runs.unwrap_or_default());

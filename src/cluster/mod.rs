@@ -1,5 +1,21 @@
 //! Several hosts that share one job file, through PostgreSQL.
+//!
+//! Each daemon has one thread, the [`node`], between its scheduler and the database. In a
+//! transaction it locks the rows of some jobs, runs a [`pass`] over them, and commits.
 
+mod file;
+mod handle;
+mod identity;
+mod leaders;
+mod node;
+mod pass;
+mod peers;
+mod pending;
+mod poll_timer;
 mod postgres;
+mod rows;
+#[cfg(test)]
+mod tests;
 
-pub use postgres::*;
+pub use handle::Cluster;
+pub use postgres::{ClusterConfig, ClusterError};

@@ -10,6 +10,6 @@ mod socket;
 
 pub use client::{Client, ClientError};
 pub use protocol::{Refusal, Reloaded, RunEnd, Triggered};
-pub use report::{JobReport, StatusReport};
+pub use report::{ActiveRun, JobReport, NodeState, NodeStatus, RunPhase, StatusReport};
 pub use server::Server;
 pub use service::Service;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::report::StatusReport;
-use crate::history::{HistoryEntry, HistoryError, HistoryQuery, LogItem, LogQuery};
+use crate::history::{EntryKind, HistoryEntry, HistoryError, HistoryQuery, LogItem, LogQuery};
 use crate::job::{Outcome, RunId, SkipReason};
 use crate::schedule::{Time, nearest};
 
@@ -133,6 +133,24 @@ pub enum RunEnd {
     Skipped {
         reason: SkipReason,
     },
+}
+
+impl RunEnd {
+    /// From the run's last entry in the history.
+    pub fn of(entry: HistoryEntry) -> Option<Self> {
+        match entry.kind {
+            EntryKind::Skipped { reason, .. } => Some(Self::Skipped { reason }),
+            EntryKind::Finished { attempt, end } => Some(Self::Finished {
+                run: attempt.run,
+                attempt: attempt.number,
+                outcome: end.outcome,
+                exit_code: end.exit_code,
+                duration_ms: end.duration_ms as u64,
+                error: end.error,
+            }),
+            _ => None,
+        }
+    }
 }
 
 /// What a reload changed.

@@ -1,13 +1,15 @@
 //! A daemon's status as others see it: the JSON of `status --json`.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{
-    ActiveRun, JobStatus, NodeStatus, PoolStatus, RunPhase, Status, run_state_name, workload_name,
-};
-use crate::job::{Job, Outcome};
-use crate::schedule::{Schedule, Time};
+use crate::event::{run_state_name, workload_name};
+use crate::job::{Job, Outcome, RunId};
+use crate::policy::{JobState, Run};
+use crate::schedule::{Schedule, Time, format_duration};
+use crate::scheduler::{JobStatus, PoolStatus, Status};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StatusReport {
@@ -67,6 +69,68 @@ pub struct JobReport {
     pub mean_duration_ms: Option<u64>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActiveRun {
+    pub run: RunId,
+    pub due: Time,
+    pub attempt: u32,
+    pub phase: RunPhase,
+    /// When the current attempt got its worker.
+    pub started: Option<Time>,
+    pub worker: Option<u32>,
+    /// The host that has it, in a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunPhase {
+    /// For a claim, an earlier run or a worker.
+    Waiting,
+    Running,
+    Stopping,
+    /// Between attempts.
+    Retrying,
+    /// Its node is not heard from, and it still holds its slot.
+    Lost,
+}
+
+/// A node as others see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub state: NodeState,
+    pub started: Time,
+    /// When it last renewed its lease.
+    pub seen: Time,
+    /// A digest of its job file.
+    pub file: String,
+    /// How far its clock is ahead of the database's.
+    pub clock_offset_ms: i64,
+}
+
+impl NodeStatus {
+    /// In words, if it is more than a second.
+    pub fn clock_error(&self) -> Option<String> {
+        let error = Duration::from_millis(self.clock_offset_ms.unsigned_abs());
+        let side = if self.clock_offset_ms > 0 { "ahead of" } else { "behind" };
+        (error > Duration::from_secs(1))
+            .then(|| format!("a clock {} {side} the database's", format_duration(error)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum NodeState {
+    Up,
+    /// It finishes its runs, and takes no more.
+    Draining,
+    /// Its lease has run out.
+    Lost,
+}
+
 impl StatusReport {
     pub fn runs_on(&self, node: &NodeStatus) -> u64 {
         let runs = self.jobs.iter().flat_map(|job| &job.runs);
@@ -111,9 +175,14 @@ impl From<Status> for StatusReport {
 }
 
 impl JobReport {
-    pub fn new(job: &Job, schedule: String, state: JobStatus) -> Self {
-        let blank = Default::default();
-        let memory = state.memory.as_deref().unwrap_or(&blank);
+    fn new(job: &Job, schedule: String, status: JobStatus) -> Self {
+        let idle = JobState::default();
+        let state = status.state.as_deref().unwrap_or(&idle);
+        let is_active = |&(at, run): &(usize, &Run)| {
+            at < job.settings().overlap.runs_at_once() || run.holder().is_some()
+        };
+        let runs =
+            Vec::from_iter(state.runs.iter().enumerate().filter(is_active).map(|it| it.1.into()));
         let has_process =
             |run: &ActiveRun| matches!(run.phase, RunPhase::Running | RunPhase::Stopping);
         Self {
@@ -122,18 +191,39 @@ impl JobReport {
             schedule,
             enabled: job.settings().enabled,
             pool: job.pool().map(str::to_owned),
-            next_due: state.next_due,
-            running: state.runs.iter().any(has_process),
-            runs: state.runs,
-            queued: state.queued,
-            paused: memory.pause.is_some(),
-            paused_until: memory.pause.and_then(|pause| pause.until),
-            last_outcome: memory.recent.last().copied(),
-            recent: memory.recent.clone(),
-            last_success_at: memory.last_success_at,
-            failures: memory.failures,
-            overdue: memory.overdue,
-            mean_duration_ms: memory.usage.mean_duration().map(|mean| mean.as_millis() as u64),
+            next_due: status.next_due,
+            running: runs.iter().any(has_process),
+            queued: (state.runs.len() - runs.len()) as u32,
+            runs,
+            paused: state.pause.is_some(),
+            paused_until: state.pause.and_then(|pause| pause.until),
+            last_outcome: state.health.recent.last().copied(),
+            recent: state.health.recent.clone(),
+            last_success_at: state.health.last_success_at,
+            failures: state.health.failures,
+            overdue: state.health.overdue,
+            mean_duration_ms: state.usage.mean_duration().map(|mean| mean.as_millis() as u64),
+        }
+    }
+}
+
+impl From<&Run> for ActiveRun {
+    fn from(run: &Run) -> Self {
+        let holder = run.holder();
+        Self {
+            run: run.id,
+            due: run.due,
+            attempt: run.attempt,
+            phase: match holder {
+                Some(holder) if holder.is_away => RunPhase::Lost,
+                Some(holder) if holder.stop.is_some() => RunPhase::Stopping,
+                Some(_) => RunPhase::Running,
+                None if run.attempt > 1 && !run.is_ready() => RunPhase::Retrying,
+                None => RunPhase::Waiting,
+            },
+            started: holder.map(|holder| holder.since),
+            worker: holder.and_then(|holder| holder.worker),
+            node: holder.and_then(|holder| holder.node_name.clone()),
         }
     }
 }

@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
+use chrono::{Datelike, TimeDelta, Utc};
+
 use super::protocol::{Refusal, Reloaded, RunEnd, Triggered};
 use super::report::StatusReport;
 use crate::history::{HistoryEntry, HistoryQuery, LogQuery, LogReader};
 use crate::job::RunId;
+use crate::policy::{Action, Reply};
 use crate::schedule::Time;
 
 /// What a daemon does on request. Every call blocks the calling thread, and no other.
 pub trait Service: Send + Sync {
     fn status(&self) -> Result<StatusReport, Refusal>;
 
-    /// Returns once the deciding thread has answered. It waits for no database.
+    /// Returns once the scheduler has answered. It waits for no database.
     fn health_check(&self) -> Result<(), Refusal>;
 
     fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, Refusal>;
@@ -20,20 +23,11 @@ pub trait Service: Send + Sync {
     /// Returns when there is no more to read, `reader` breaks, or the daemon ends.
     fn logs(&self, query: &LogQuery, reader: LogReader<'_>) -> Result<(), Refusal>;
 
-    /// Makes the job due now. Its `overlap` and pool apply.
-    fn trigger(&self, job: &str) -> Result<Triggered, Refusal>;
+    /// Returns once the action will hold. One of the four methods at the end is simpler to call.
+    fn act(&self, job: &str, action: Action) -> Result<Reply, Refusal>;
 
     /// Waits for a triggered run to end, retries included. `None` if `timeout` ran out first.
     fn wait(&self, run: &Triggered, timeout: Duration) -> Result<Option<RunEnd>, Refusal>;
-
-    /// Stops the job's runs, going or waiting, and says which they are.
-    fn cancel(&self, job: &str) -> Result<Vec<RunId>, Refusal>;
-
-    /// Returns when the pause will end, if it is for a `duration`.
-    fn pause(&self, job: &str, duration: Option<Duration>) -> Result<Option<Time>, Refusal>;
-
-    /// Returns whether the job was paused.
-    fn resume(&self, job: &str) -> Result<bool, Refusal>;
 
     /// The link that signs in to the dashboard.
     fn dashboard(&self) -> Result<String, Refusal>;
@@ -42,4 +36,44 @@ pub trait Service: Send + Sync {
 
     /// Begins SHUTDOWN, or STOP if `now`, and does not wait for the end.
     fn stop(&self, now: bool) -> Result<(), Refusal>;
+
+    fn trigger(&self, job: &str) -> Result<Triggered, Refusal> {
+        match self.act(job, Action::Trigger)? {
+            Reply::Triggered { run, due } => Ok(Triggered { job: job.to_owned(), due, run }),
+            other => Err(refusal(job, &other)),
+        }
+    }
+
+    /// Says which runs, going or waiting, were ended.
+    fn cancel(&self, job: &str) -> Result<Vec<RunId>, Refusal> {
+        match self.act(job, Action::Cancel)? {
+            Reply::Cancelled(runs) => Ok(runs),
+            other => Err(refusal(job, &other)),
+        }
+    }
+
+    /// Returns when the pause will end, if it is for a `duration`.
+    fn pause(&self, job: &str, duration: Option<Duration>) -> Result<Option<Time>, Refusal> {
+        let end = |duration| Utc::now().checked_add_signed(TimeDelta::from_std(duration).ok()?);
+        if duration.is_some_and(|duration| end(duration).is_none_or(|end| end.year() > 9999)) {
+            return Err(Refusal::Failed("that pause is too long; give it no end instead".into()));
+        }
+        match self.act(job, Action::Pause(duration))? {
+            Reply::Paused { until } => Ok(until),
+            other => Err(refusal(job, &other)),
+        }
+    }
+
+    /// Returns whether the job was paused.
+    fn resume(&self, job: &str) -> Result<bool, Refusal> {
+        Ok(self.act(job, Action::Resume)? == Reply::Resumed { was_paused: true })
+    }
+}
+
+fn refusal(job: &str, reply: &Reply) -> Refusal {
+    match *reply {
+        Reply::Skipped(reason) => Refusal::Skipped { job: job.to_owned(), reason },
+        Reply::Disabled => Refusal::Disabled { job: job.to_owned() },
+        _ => Refusal::ShuttingDown,
+    }
 }

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 
-use super::cluster::Cluster;
 use super::workers::{AttemptContext, AttemptRunner};
+use crate::cluster::Cluster;
 use crate::event::EventKind;
 use crate::history::Recorder;
 use crate::job::{Attempt, Ending, Log, Stream};
-use crate::policy::Input;
 use crate::process::{Attach, BackgroundOutput, LaunchRequest, Launcher, OutputSink, Program};
 use crate::schedule::Time;
+use crate::scheduler::Input;
 use crate::sinks::console::{Console, Printer};
 use crate::store::Store;
 

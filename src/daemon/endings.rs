@@ -5,8 +5,9 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::control::{Refusal, RunEnd};
-use crate::event::{EventKind, Record};
+use crate::event::EventKind;
 use crate::job::{Cause, RunId};
+use crate::scheduler::Record;
 
 /// So many endings are kept. A client begins to wait within moments of its trigger.
 const KEPT: usize = 256;
@@ -30,53 +31,37 @@ impl Endings {
             Record::Accepted(attempt) if attempt.cause == Cause::Trigger => {
                 return drop(self.lock().going.insert(attempt.run, None));
             }
-            Record::Event(event) => &event.kind,
+            Record::Event(event) => event,
             _ => return,
         };
-        match event {
-            EventKind::Finished { attempt, outcome, ending, retry_in }
-                if attempt.cause == Cause::Trigger =>
-            {
-                let end = RunEnd::Finished {
-                    run: attempt.run,
-                    attempt: attempt.number,
-                    outcome: *outcome,
-                    exit_code: ending.exit_code,
-                    duration_ms: ending.duration.as_millis() as u64,
-                    error: ending.error.clone(),
-                };
-                self.lock().going.insert(attempt.run, Some(end));
-                if retry_in.is_none() {
-                    self.end(attempt.run, None);
+        let (run, is_over) = match &event.kind {
+            EventKind::Finished { attempt, retry_in, .. } => (attempt.run, retry_in.is_none()),
+            EventKind::RetryDropped { attempt, .. } => (attempt.run, true),
+            EventKind::Skipped { run: Some(run), .. } => (*run, true),
+            _ => return,
+        };
+        let mut runs = self.lock();
+        let Some(last) = runs.going.remove(&run) else { return };
+        match event.entry().and_then(RunEnd::of).or(last) {
+            Some(end) if is_over => {
+                if runs.ended.len() == KEPT {
+                    runs.ended.remove(0);
                 }
+                runs.ended.push((run, end));
+                self.changed.notify_all();
             }
-            EventKind::RetryDropped { attempt, .. } => self.end(attempt.run, None),
-            &EventKind::Skipped { run: Some(run), reason, .. } => {
-                self.end(run, Some(RunEnd::Skipped { reason }));
-            }
-            _ => {}
+            last => _ = runs.going.insert(run, last),
         }
     }
 
-    pub fn wait(&self, run: RunId, patience: Duration) -> Result<Option<RunEnd>, Refusal> {
+    pub fn wait(&self, run: RunId, timeout: Duration) -> Result<Option<RunEnd>, Refusal> {
         let is_going = |runs: &mut Runs| runs.going.contains_key(&run);
-        let waited = self.changed.wait_timeout_while(self.lock(), patience, is_going);
-        let (runs, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
+        let waited = self.changed.wait_timeout_while(self.lock(), timeout, is_going);
+        let (runs, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         match runs.ended.iter().find(|(ended, _)| *ended == run) {
             Some((_, end)) => Ok(Some(end.clone())),
-            None if timeout.timed_out() => Ok(None),
+            None if wait.timed_out() => Ok(None),
             None => Err(Refusal::Failed(format!("run {run} is over; see `taskpool history`"))),
-        }
-    }
-
-    fn end(&self, run: RunId, instead: Option<RunEnd>) {
-        let mut runs = self.lock();
-        if let Some(end) = runs.going.remove(&run).and_then(|last| instead.or(last)) {
-            if runs.ended.len() == KEPT {
-                runs.ended.remove(0);
-            }
-            runs.ended.push((run, end));
-            self.changed.notify_all();
         }
     }
 

@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Inbox, StartError, cannot};
+use super::{StartError, cannot};
 use crate::control::Service;
 use crate::event::{Event, EventKind};
+use crate::scheduler::Inbox;
 use crate::sinks::metrics::Metrics;
 use crate::web::{ListenAddress, Listener, Token, TokenError};
 
@@ -44,7 +45,7 @@ pub struct Web {
 }
 
 impl Web {
-    /// Counts the event, and puts the address into `ready`, since the policy knows of no port.
+    /// Counts the event, and puts the address into `ready`, since the scheduler knows of no port.
     pub fn see(&self, event: &mut Event) {
         if let EventKind::Ready { listen, .. } = &mut event.kind {
             *listen = Some(self.address.clone());

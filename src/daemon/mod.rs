@@ -1,17 +1,15 @@
-//! Wiring: threads, signals and processes around the pure policy.
+//! Wiring: threads, signals and processes around the scheduler.
 //!
-//! The main thread is the one that decides. Everything else reaches it through the [`Inbox`].
+//! The main thread runs the scheduler. Everything else reaches it through the [`Inbox`].
 
 mod attempt;
-mod cluster;
-mod decider;
 mod endings;
+mod event_loop;
 mod hooks;
-mod inbox;
 mod listen;
 pub mod once;
 mod reload;
-mod requests;
+mod service;
 mod sinks;
 mod state;
 mod system_events;
@@ -24,23 +22,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::attempt::JobRunner;
-use self::cluster::Joined;
-use self::decider::Decider;
+use self::event_loop::EventLoop;
 use self::hooks::Hooks;
-pub use self::inbox::Inbox;
 use self::reload::Reloader;
+use self::service::DaemonService;
 use self::sinks::Sinks;
 use self::state::State;
 pub use self::state::StateChoice;
 use self::watch::FileWatch;
-use crate::cluster::{ClusterConfig, ClusterError};
+use crate::cluster::{Cluster, ClusterConfig, ClusterError};
+use crate::control::Service;
 use crate::event::EventKind;
 use crate::jobfile::{self, LoadError, Source};
-use crate::policy::{Options, Sizing, Verdict};
 use crate::schedule::Zone;
+use crate::scheduler::{Inbox, Options, Sizing, Verdict};
 use crate::sinks::alerts::AlertSink;
 use crate::sinks::console::{Console, Style};
-use crate::store::StoreError;
+use crate::store::{StoreError, StoredFile};
 use crate::sys;
 use crate::web::{ListenAddress, ListenError, Listener, TokenError};
 
@@ -92,8 +90,9 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     sys::memory::release_unused();
     sys::memory::forget_peak();
 
-    let (inbox, mail) = Inbox::new();
-    let (mut state, past) = State::open(&config.state, &config.source.path, &jobs, &inbox)?;
+    let (inbox, receiver) = Inbox::new();
+    let file = StoredFile { jobs: Arc::clone(&jobs), is_cluster: config.cluster.is_some() };
+    let (mut state, past) = State::open(&config.state, &config.source.path, &file, &inbox)?;
     let store = state.store().cloned();
     let reloader =
         Arc::new(Reloader::new(config.source, Arc::clone(&jobs), inbox.clone(), store.clone()));
@@ -103,13 +102,17 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     let alerts = AlertSink::new(Arc::new(Hooks::default()), inbox.reporter());
     let listener = config.listen.map(|it| listen::bind(it, state.folder(), &inbox)).transpose()?;
     let link = listener.as_ref().and_then(Listener::link);
-    let joined = config.cluster.map(|cluster| Joined::new(cluster, &jobs)).transpose()?;
-    let cluster =
-        joined.map(|it| it.start(&inbox)).transpose().map_err(cannot("join the cluster"))?;
-    let mut service = state.service(Arc::clone(&reloader), alerts.health(), link);
-    if let Some(cluster) = &cluster {
-        service = cluster.service(service, &inbox);
-    }
+    let cluster = config.cluster.map(|it| Cluster::join(it, &jobs, &inbox)).transpose()?;
+    drop(file);
+    let service: Arc<dyn Service> = Arc::new(DaemonService {
+        inbox: inbox.clone(),
+        reloader,
+        store: store.clone(),
+        cluster: cluster.clone(),
+        endings: Arc::clone(&state.endings),
+        alerts: alerts.health(),
+        link,
+    });
     let web = listener.map(|it| listen::serve(it, Arc::clone(&service))).transpose()?;
     state.serve(service);
     let runner = JobRunner::new(Arc::clone(&console), store, cluster.clone());
@@ -119,14 +122,14 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
         sizing: config.sizing,
         grace: config.grace,
         jitter_seed: sys::host_name(),
-        claims: sinks.state.store().is_some(),
+        has_store: sinks.state.store().is_some(),
         stay: config.watch || config.listen.is_some(),
         cluster: sinks.cluster.is_some(),
     };
     warnings.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
-    let mut decider =
-        Decider::new(jobs, past, options, mail, runner).map_err(cannot("start the workers"))?;
-    let verdict = decider.run(&mut sinks);
-    sinks.tidy_up(&mut decider);
+    let mut event_loop = EventLoop::new(jobs, past, options, receiver, runner)
+        .map_err(cannot("start the workers"))?;
+    let verdict = event_loop.run(&mut sinks);
+    sinks.tidy_up(&mut event_loop);
     Ok(verdict)
 }

@@ -1,22 +1,21 @@
-//! Reading the job file again, away from the deciding thread.
+//! Reading the job file again, away from the scheduler's thread.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use taskpool::{Executor, QueueKind, RunState, ThreadPoolExecutor};
 
-use super::Inbox;
 use crate::control::{Refusal, Reloaded};
 use crate::event::EventKind;
 use crate::job::JobSet;
 use crate::jobfile::{self, Source};
-use crate::policy::{Input, Reload};
+use crate::scheduler::{Inbox, Message, Reload};
 use crate::store::Store;
 use crate::sys;
 
 pub struct Reloader {
     source: Source,
-    /// The jobs that the policy has. Holding the lock keeps reloads in order.
+    /// The jobs that the scheduler has. Holding the lock keeps reloads in order.
     current: Mutex<Arc<JobSet>>,
     inbox: Inbox,
     store: Option<Store>,
@@ -28,7 +27,7 @@ impl Reloader {
         Self { source, current: Mutex::new(jobs), inbox, store, background: OnceLock::new() }
     }
 
-    /// Returns once the policy has the new jobs. On any error it keeps the old ones.
+    /// Returns once the scheduler has the new jobs. On any error it keeps the old ones.
     pub fn reload(&self) -> Result<Reloaded, Refusal> {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let result = self.replace(&mut current);
@@ -42,12 +41,13 @@ impl Reloader {
             self.inbox.report(EventKind::ReloadFailed { error: error.brief() });
             Refusal::BadJobFile(error.brief())
         })?;
-        let mut reload = Box::new(Reload::new(current, Arc::clone(&loaded.jobs)));
+        let mut reload =
+            Box::new(Reload::new(current, Arc::clone(&loaded.jobs), chrono::Utc::now()));
         if let Some(store) = self.store.as_ref().filter(|_| !reload.added.is_empty()) {
             // A store that cannot be read is no reason to keep the old jobs.
             let added = reload.added.iter().copied();
-            let recalled = store.reader().and_then(|it| it.memories(&loaded.jobs, added));
-            reload.memories = recalled.unwrap_or_default();
+            let recalled = store.reader().and_then(|it| it.states(&loaded.jobs, added));
+            reload.recalled = recalled.unwrap_or_default();
         }
         let summary = Reloaded {
             jobs: loaded.jobs.len(),
@@ -55,10 +55,7 @@ impl Reloader {
             removed: reload.removed(),
             changed: reload.changed,
         };
-        let state = self.inbox.ask(|policy, now| {
-            policy.handle(Input::Reload(reload), now);
-            policy.state()
-        });
+        let state = self.inbox.ask(|responder| Message::Reload(reload, responder));
         if state != Some(RunState::Running) {
             return Err(Refusal::ShuttingDown);
         }

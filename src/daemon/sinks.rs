@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use taskpool::RunState;
-
-use super::cluster::{self, Cluster};
-use super::decider::{Decider, Journal};
+use super::event_loop::{EventLoop, Journal};
 use super::listen::Web;
 use super::state::State;
-use crate::event::{EventKind, Record};
+use crate::cluster::Cluster;
 use crate::job::RunId;
-use crate::policy::Report;
+use crate::scheduler::{ClusterOutput, Record};
 use crate::sinks::alerts::AlertSink;
 use crate::sinks::console::Console;
 use crate::sinks::service_manager;
@@ -25,10 +22,7 @@ pub struct Sinks {
 
 impl Journal for Sinks {
     fn write(&mut self, records: &mut Vec<Record>) {
-        match self.cluster {
-            None => self.state.write(records),
-            Some(_) => self.state.write(&cluster::for_the_store(records)),
-        }
+        self.state.write(records);
         for record in records.iter_mut() {
             if let Record::Event(event) = record {
                 self.web.iter().for_each(|web| web.see(event));
@@ -45,27 +39,25 @@ impl Journal for Sinks {
         self.state.claim(run);
     }
 
-    fn tell(&mut self, report: Report) {
+    fn tell_cluster(&mut self, output: ClusterOutput) {
         if let Some(cluster) = &self.cluster {
-            cluster.tell(report);
+            cluster.tell(output);
         }
     }
 }
 
 impl Sinks {
     /// TIDYING, then TERMINATED. The console is last, since the others report to it.
-    pub fn tidy_up(&mut self, decider: &mut Decider) {
-        decider.shut_down(self);
-        decider.publish(EventKind::State { state: RunState::Tidying }, self);
-
+    pub fn tidy_up(&mut self, event_loop: &mut EventLoop) {
+        event_loop.await_tidying(self);
         self.state.close();
         self.alerts.flush();
         self.console.flush();
-        decider.publish_reports(self);
+        event_loop.publish_reports(self);
         for drops in Arc::clone(&self.console).unreported_drops() {
-            decider.publish(drops, self);
+            event_loop.publish(drops, self);
         }
-        decider.publish(EventKind::State { state: RunState::Terminated }, self);
+        event_loop.await_termination(self);
         self.console.flush();
     }
 }

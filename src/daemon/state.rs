@@ -3,16 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::StartError;
 use super::endings::Endings;
-use super::reload::Reloader;
-use super::requests::Requests;
-use super::{Inbox, StartError};
 use crate::control::{Server, Service};
-use crate::event::{EventKind, Recollection, Record};
-use crate::job::{JobSet, RunId};
-use crate::policy::Input;
-use crate::sinks::alerts::ChannelHealth;
-use crate::store::{Holder, StateFolder, Store, StoreError, StoreEvent};
+use crate::event::EventKind;
+use crate::job::RunId;
+use crate::scheduler::{Inbox, Input, Record, RecoveredState};
+use crate::store::{Holder, StateFolder, Store, StoreError, StoreEvent, StoredFile};
 
 /// The name that `degraded` and `recovered` give the store.
 pub(super) const PART: &str = "state";
@@ -29,7 +26,7 @@ pub struct State {
     folder: Option<StateFolder>,
     store: Option<Store>,
     server: Option<Server>,
-    endings: Arc<Endings>,
+    pub endings: Arc<Endings>,
     inbox: Inbox,
 }
 
@@ -37,9 +34,9 @@ impl State {
     pub fn open(
         choice: &StateChoice,
         job_file: &Path,
-        jobs: &Arc<JobSet>,
+        jobs: &StoredFile,
         inbox: &Inbox,
-    ) -> Result<(Self, Recollection), StartError> {
+    ) -> Result<(Self, RecoveredState), StartError> {
         let mut state = Self {
             folder: None,
             store: None,
@@ -48,17 +45,17 @@ impl State {
             inbox: inbox.clone(),
         };
         let (folder, is_named) = match choice {
-            StateChoice::Off => return Ok((state, Recollection::default())),
+            StateChoice::Off => return Ok((state, RecoveredState::default())),
             StateChoice::Default => (StateFolder::of_job_file(job_file), false),
             StateChoice::Named(path) => (StateFolder::named(path), true),
         };
         match folder.and_then(|folder| state.take(&folder, job_file, jobs)) {
-            Ok(recollection) => Ok((state, recollection)),
+            Ok(past) => Ok((state, past)),
             // A full disk must not keep the job that cleans it from running.
             Err(error) if error.is_disk_full() || (error.is_unwritable() && !is_named) => {
                 let reason = format!("{error}; running with no history, catch-up or control");
                 inbox.report(EventKind::Degraded { part: PART, reason });
-                Ok((state, Recollection::default()))
+                Ok((state, RecoveredState::default()))
             }
             Err(error) => Err(error.into()),
         }
@@ -68,16 +65,16 @@ impl State {
         &mut self,
         folder: &StateFolder,
         job_file: &Path,
-        jobs: &Arc<JobSet>,
-    ) -> Result<Recollection, StoreError> {
+        jobs: &StoredFile,
+    ) -> Result<RecoveredState, StoreError> {
         let file = std::path::absolute(job_file).unwrap_or_else(|_| job_file.to_owned());
         let holder = Holder { pid: std::process::id(), file: file.display().to_string() };
         let inbox = self.inbox.clone();
-        let (store, recollection) =
+        let (store, past) =
             Store::open(folder.clone(), holder, jobs, move |event| pass_on(event, &inbox))?;
         (self.folder, self.store) = (Some(folder.clone()), Some(store));
         self.server = Server::bind(folder.path()).inspect_err(|it| self.lose_control(it)).ok();
-        Ok(recollection)
+        Ok(past)
     }
 
     pub fn folder(&self) -> Option<&Path> {
@@ -86,24 +83,6 @@ impl State {
 
     pub fn store(&self) -> Option<&Store> {
         self.store.as_ref()
-    }
-
-    /// What answers requests, with or without state.
-    pub fn service(
-        &self,
-        reloader: Arc<Reloader>,
-        alerts: Arc<ChannelHealth>,
-        link: Option<String>,
-    ) -> Arc<dyn Service> {
-        let (inbox, store) = (self.inbox.clone(), self.store.clone());
-        Arc::new(Requests {
-            inbox,
-            reloader,
-            store,
-            endings: Arc::clone(&self.endings),
-            alerts,
-            link,
-        })
     }
 
     /// Begins to answer on the socket, if there is one.

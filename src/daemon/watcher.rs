@@ -7,15 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use taskpool::RunState;
 
-use super::Inbox;
-use super::inbox::Message;
 use super::reload::Reloader;
 use super::system_events::SystemEvents;
 use super::watch::FileWatch;
 use crate::event::EventKind;
-use crate::policy::Input;
+use crate::scheduler::{Inbox, Input};
 use crate::sinks::console::Console;
 
 /// A save can take several steps, so the file must be left alone this long before it is read.
@@ -81,12 +78,9 @@ impl Watcher {
 
     /// Each signal takes the next step: SHUTDOWN, STOP, then `KILL`. `QUIT` skips the first.
     fn escalate_shutdown(&self, signal: i32) {
-        // In TIDYING the policy hears nothing, and only a slow reader can hold up the end.
+        // In TIDYING the scheduler hears nothing, and only a slow reader can hold up the end.
         self.console.hurry();
-        self.inbox.post(Message::Question(Box::new(move |policy, now| {
-            let is_gentle = policy.state() == RunState::Running && signal != SIGQUIT;
-            policy.handle(if is_gentle { Input::Shutdown } else { Input::Stop }, now);
-        })));
+        self.inbox.input(if signal == SIGQUIT { Input::Stop } else { Input::Escalate });
     }
 
     fn follow_file(&mut self) {

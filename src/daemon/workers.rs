@@ -1,21 +1,24 @@
-//! Attempts on the `ThreadPoolExecutor`, each with a way to reach it.
+//! Attempts on the `ThreadPoolExecutor`s, one for each pool, and the way to reach each attempt.
 //!
-//! The policy has already applied every limit, so whatever arrives here gets a thread at once.
+//! The scheduler starts an attempt only when its pool has room, so no task ever waits in an executor.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use taskpool::{Executor, QueueKind, ThreadPoolExecutor};
+use taskpool::{
+    Executor, ExecutorService, QueueKind, RejectReason, RunState, Task, ThreadPoolExecutor,
+};
 
-use super::Inbox;
 use crate::job::{Attempt, Ending, RunId, Stream};
-use crate::policy::{Input, KEEP_ALIVE};
 use crate::process::{LaunchError, OutputSink, ProcessControl, Running, SignalRequest};
+use crate::scheduler::{Inbox, Input, KEEP_ALIVE, Message, PoolStatus};
 
-/// More than any machine gives threads for; the real limits are the policy's.
-const THREAD_LIMIT: usize = 1 << 16;
+/// A pool with a larger core lets those threads retire too. Each of a pool's first runs starts one,
+/// so a core of thousands would otherwise fill up with idle threads.
+const LARGEST_KEPT_CORE: usize = 64;
 const STACK_BYTES: usize = 512 * 1024;
 
 /// Carries out attempts, on a worker.
@@ -24,7 +27,7 @@ pub trait AttemptRunner: Send + Sync + 'static {
     fn run(&self, attempt: &Attempt, context: &AttemptContext) -> (Ending, bool);
 }
 
-/// What the deciding thread and a worker share during one attempt.
+/// What the scheduler's thread and a worker share during one attempt.
 pub struct AttemptContext {
     pub control: ProcessControl,
     pub inbox: Inbox,
@@ -52,8 +55,10 @@ impl OutputSink for Unread {
 }
 
 pub struct Workers {
-    executor: ThreadPoolExecutor,
-    core: usize,
+    /// By name; `None` is the main pool.
+    pools: FxHashMap<Option<String>, ThreadPoolExecutor>,
+    /// Those that a reload has removed, and those that watch an earlier daemon's processes.
+    retired: Vec<ThreadPoolExecutor>,
     runner: Arc<dyn AttemptRunner>,
     inbox: Inbox,
     contexts: FxHashMap<RunId, Arc<AttemptContext>>,
@@ -61,26 +66,43 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(runner: Arc<dyn AttemptRunner>, inbox: Inbox) -> io::Result<Self> {
-        let executor = ThreadPoolExecutor::builder()
-            .core_pool_size(1)
-            .maximum_pool_size(THREAD_LIMIT)
-            .keep_alive(KEEP_ALIVE)
-            .queue(QueueKind::Unbounded)
-            .thread_name("worker")
-            .stack_size(STACK_BYTES)
-            .build()
-            .map_err(io::Error::other)?;
-        executor.prestart_core_thread()?;
-        Ok(Self { executor, core: 1, runner, inbox, contexts: FxHashMap::default() })
+        let main = executor(&inbox)?;
+        main.prestart_core_thread()?;
+        let pools = FxHashMap::from_iter([(None, main)]);
+        Ok(Self { pools, retired: Vec::new(), runner, inbox, contexts: FxHashMap::default() })
+    }
+
+    pub fn resize(&mut self, sizes: Vec<PoolStatus>) {
+        let mut before = std::mem::take(&mut self.pools);
+        for size in sizes.into_iter().filter(|size| size.workers > 0) {
+            let Ok(pool) = before.remove(&size.name).map_or_else(|| executor(&self.inbox), Ok)
+            else {
+                continue;
+            };
+            let (core, maximum) = (size.workers as usize, size.max_workers as usize);
+            // In this order the core is never above the maximum, so none of them fails.
+            _ = pool.set_maximum_pool_size(maximum.max(pool.maximum_pool_size()));
+            _ = pool.set_core_pool_size(core);
+            _ = pool.set_maximum_pool_size(maximum);
+            pool.allow_core_thread_timeout(core > LARGEST_KEPT_CORE);
+            self.pools.insert(size.name, pool);
+        }
+        before.into_values().for_each(|pool| self.retire(pool));
     }
 
     pub fn start(&mut self, attempt: Attempt) {
-        let runner = Arc::clone(&self.runner);
-        self.execute(attempt.run, move |context| runner.run(&attempt, context));
+        let (runner, run, pool) =
+            (Arc::clone(&self.runner), attempt.run, attempt.job.pool().map(str::to_owned));
+        let task = self.task(run, move |context| runner.run(&attempt, context));
+        let pool = self.pools.get(&pool).ok_or_else(|| io::Error::other("its pool is gone"));
+        if let Err(error) = pool.and_then(|pool| hand_over(task, pool)) {
+            self.inbox.input(exited(run, failure(error)));
+        }
     }
 
+    /// There may be more such processes than their pool now has workers, so each gets a thread apart.
     pub fn adopt(&mut self, run: RunId, pid: i32, start_ticks: u64) {
-        self.execute(run, move |context| {
+        let task = self.task(run, move |context| {
             match Running::adopt(pid, start_ticks, &context.control) {
                 Ok(Some(running)) => {
                     let exit = running.supervise(&mut Unread);
@@ -90,51 +112,62 @@ impl Workers {
                 Err(error) => failure(error),
             }
         });
+        match executor(&self.inbox).and_then(|pool| hand_over(task, &pool).map(|()| pool)) {
+            Ok(pool) => self.retire(pool),
+            Err(error) => self.inbox.input(exited(run, failure(error))),
+        }
     }
 
-    fn execute(
+    pub fn shut_down(&self) {
+        self.pools.values().for_each(ThreadPoolExecutor::shutdown);
+    }
+
+    pub fn stop(&self) {
+        for task in self.pools.values().flat_map(ThreadPoolExecutor::shutdown_now) {
+            // It was handed to a worker that had yet to wake. The scheduler waits for its end.
+            _ = std::thread::Builder::new().spawn(move || task.run());
+        }
+    }
+
+    /// That of the pool which is furthest from its end.
+    pub fn state(&self) -> RunState {
+        let pools = self.pools.values().chain(&self.retired);
+        pools.map(ThreadPoolExecutor::run_state).min().unwrap_or(RunState::Terminated)
+    }
+
+    pub fn await_termination(&self) {
+        self.pools
+            .values()
+            .chain(&self.retired)
+            .for_each(|pool| _ = pool.await_termination(Duration::MAX));
+    }
+
+    /// The attempt is over.
+    pub fn release(&mut self, run: RunId) {
+        self.contexts.remove(&run);
+    }
+
+    fn retire(&mut self, pool: ThreadPoolExecutor) {
+        pool.shutdown();
+        self.retired.retain(|pool| pool.run_state() < RunState::Terminated);
+        self.retired.push(pool);
+    }
+
+    fn task(
         &mut self,
         run: RunId,
         work: impl FnOnce(&AttemptContext) -> (Ending, bool) + Send + 'static,
-    ) {
+    ) -> Task {
         let (control, inbox) = (ProcessControl::default(), self.inbox.clone());
         let context = Arc::new(AttemptContext { control, inbox, run, announced: OnceLock::new() });
         self.contexts.insert(run, Arc::clone(&context));
-        let exited = move |(ending, was_stopped)| Input::Exited { run, ending, was_stopped };
-        let task = move || {
-            // A bug in one attempt must not leave its job running for ever in the policy's eyes.
+        Task::new(move || {
+            // A bug in one attempt must not leave its job running for ever in the scheduler's eyes.
             let result = catch_unwind(AssertUnwindSafe(|| work(&context)));
             context
                 .inbox
-                .input(exited(result.unwrap_or_else(|_| failure(io::Error::other("a bug")))));
-        };
-        let executed = self.ensure_thread().and_then(|()| {
-            self.executor.execute(task).map_err(|rejected| io::Error::other(rejected.to_string()))
-        });
-        if let Err(error) = executed {
-            self.inbox.input(exited(failure(error)));
-        }
-    }
-
-    /// Started here rather than by `execute`, which would queue the task if no thread can be had.
-    fn ensure_thread(&mut self) -> io::Result<()> {
-        self.set_core(self.core.max(self.contexts.len()));
-        while self.executor.pool_size() < self.contexts.len()
-            && self.executor.prestart_core_thread()?
-        {}
-        Ok(())
-    }
-
-    /// The attempt is over. Threads beyond `wanted` may retire once they have been idle a while.
-    pub fn release(&mut self, run: RunId, wanted: u32) {
-        self.contexts.remove(&run);
-        self.set_core(self.core.min(self.contexts.len().max(wanted as usize)));
-    }
-
-    fn set_core(&mut self, core: usize) {
-        if core != self.core && self.executor.set_core_pool_size(core).is_ok() {
-            self.core = core;
-        }
+                .input(exited(run, result.unwrap_or_else(|_| failure(io::Error::other("a bug")))));
+        })
     }
 
     pub fn note_announced(&self, run: RunId) {
@@ -143,15 +176,45 @@ impl Workers {
         }
     }
 
-    pub fn order(&self, run: RunId, order: SignalRequest) {
+    pub fn signal(&self, run: RunId, request: SignalRequest) {
         if let Some(context) = self.contexts.get(&run) {
-            context.control.send(order);
+            context.control.send(request);
         }
     }
 
-    pub fn order_all(&self, order: SignalRequest) {
-        self.contexts.values().for_each(|context| context.control.send(order));
+    pub fn signal_all(&self, request: SignalRequest) {
+        self.contexts.values().for_each(|context| context.control.send(request));
     }
+}
+
+fn executor(inbox: &Inbox) -> io::Result<ThreadPoolExecutor> {
+    let inbox = inbox.clone();
+    ThreadPoolExecutor::builder()
+        .core_pool_size(1)
+        .maximum_pool_size(1)
+        .keep_alive(KEEP_ALIVE)
+        .queue(QueueKind::HandOff)
+        .thread_name("worker")
+        .stack_size(STACK_BYTES)
+        .terminated(move || inbox.post(Message::PoolTidying))
+        .build()
+        .map_err(io::Error::other)
+}
+
+fn hand_over(mut task: Task, pool: &ThreadPoolExecutor) -> io::Result<()> {
+    while let Err(rejected) = pool.execute_task(task) {
+        if !matches!(rejected.reason(), RejectReason::Saturated) {
+            return Err(io::Error::other(rejected.to_string()));
+        }
+        // A worker reports the end of its attempt a moment before it can take the next.
+        task = rejected.into_task();
+        std::thread::yield_now();
+    }
+    Ok(())
+}
+
+fn exited(run: RunId, (ending, was_stopped): (Ending, bool)) -> Input {
+    Input::Exited { run, ending, was_stopped }
 }
 
 fn failure(error: io::Error) -> (Ending, bool) {

@@ -1,24 +1,15 @@
-//! What happened, and what is remembered of it: plain data that every sink reads.
+//! What happened: plain data that every sink reads.
 //!
 //! The serialised form of [`Event`] is the public JSON of `run --json`. Nothing here may hold a
 //! command, an environment value or a URL.
 
-mod memory;
-mod shared;
-mod status;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use memory::{Backlog, JobMemory, Pause, Recollection, Record, Survivor, Usage};
 use serde::{Serialize, Serializer};
-pub use shared::{
-    JobRow, NodeId, NodeState, NodeStatus, Owner, PoolPlace, PoolRow, RunHolder, SharedJob,
-    SharedRun, Wake,
-};
-pub use status::{ActiveRun, JobStatus, PoolStatus, RunPhase, Status};
 use taskpool::{RunState, Workload};
 
+use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
 use crate::job::{
     Attempt, Ending, Job, JobSet, MissReason, Outcome, RunId, SkipReason, milliseconds,
 };
@@ -29,6 +20,35 @@ pub struct Event {
     pub time: Time,
     #[serde(flatten)]
     pub kind: EventKind,
+}
+
+impl Event {
+    /// What it adds to the history.
+    pub fn entry(&self) -> Option<HistoryEntry> {
+        let finished = |attempt: &Attempt, outcome, ending: &Ending| {
+            let end = PastEnding::new(attempt.job.settings(), outcome, ending);
+            let kind = EntryKind::Finished { attempt: PastAttempt::new(attempt), end };
+            HistoryEntry::new(attempt.job.name(), self.time, attempt.due, kind)
+        };
+        Some(match self.kind {
+            EventKind::Finished { ref attempt, outcome, ref ending, .. } => {
+                finished(attempt, outcome, ending)
+            }
+            // Any other dropped retry leaves the last attempt's entry as the end of its run.
+            EventKind::RetryDropped { ref attempt, outcome: Outcome::Cancelled, .. } => {
+                let retry = Attempt { number: attempt.number + 1, ..attempt.clone() };
+                finished(&retry, Outcome::Cancelled, &Ending::default())
+            }
+            EventKind::Skipped { ref job, due, reason, run } => {
+                HistoryEntry::new(job.name(), self.time, due, EntryKind::Skipped { reason, run })
+            }
+            EventKind::Missed { ref job, reason, count, at_least, first, last } => {
+                let kind = EntryKind::Missed { reason, count, at_least, first };
+                HistoryEntry::new(job.name(), self.time, last, kind)
+            }
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]

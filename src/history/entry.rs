@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Attempt, Cause, Ending, MissReason, Outcome, RunId, SkipReason, Stream};
+use crate::job::{
+    Attempt, Cause, Ending, MissReason, Outcome, RunId, Settings, SkipReason, Stream,
+};
 use crate::schedule::Time;
 
 /// Which entries are wanted. They come newest first, so those still going lead.
@@ -29,7 +31,7 @@ pub enum EntryFilter {
     All,
     /// Attempts that are over.
     Finished,
-    /// Attempts whose outcome [is a failure](Outcome::is_failure).
+    /// Attempts whose outcome [is a failure](Settings::is_failure).
     Failed,
 }
 
@@ -83,6 +85,10 @@ pub enum EntryKind {
 }
 
 impl EntryKind {
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Finished { end, .. } if end.is_failure)
+    }
+
     pub fn attempt(&self) -> Option<&PastAttempt> {
         match self {
             Self::Waiting(attempt) | Self::Running(attempt) | Self::Finished { attempt, .. } => {
@@ -123,14 +129,14 @@ pub struct PastAttempt {
 }
 
 impl PastAttempt {
-    pub fn new(attempt: &Attempt, start: Option<(Time, Option<u32>)>) -> Self {
+    pub fn new(attempt: &Attempt) -> Self {
         Self {
             run: attempt.run,
             number: attempt.number,
             cause: attempt.cause,
             pool: attempt.job.pool().map(str::to_owned),
-            started: start.map(|(time, _)| time),
-            worker: start.and_then(|(_, worker)| worker),
+            started: attempt.start.map(|start| start.time),
+            worker: attempt.start.and_then(|start| start.worker),
         }
     }
 }
@@ -147,10 +153,13 @@ pub struct PastEnding {
     /// Why nothing was started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// See [`Settings::is_failure`]. Each database has a column for it.
+    #[serde(skip)]
+    pub is_failure: bool,
 }
 
 impl PastEnding {
-    pub fn new(outcome: Outcome, ending: &Ending) -> Self {
+    pub fn new(settings: &Settings, outcome: Outcome, ending: &Ending) -> Self {
         let milliseconds = |duration: Duration| duration.as_micros() as f64 / 1000.0;
         Self {
             outcome,
@@ -160,6 +169,7 @@ impl PastEnding {
             cpu_ms: milliseconds(ending.cpu),
             max_rss_kb: ending.max_rss_kb,
             error: ending.error.clone(),
+            is_failure: settings.is_failure(outcome),
         }
     }
 }

@@ -8,11 +8,12 @@ mod signal;
 
 pub use env::Env;
 pub use run::{
-    Attempt, Cause, Ending, MissReason, Outcome, RunId, SkipReason, Stream, milliseconds,
+    Attempt, AttemptStart, Cause, Ending, MissReason, Outcome, RunId, SkipReason, Stream,
+    milliseconds,
 };
 pub use set::{Command, Job, JobIndex, JobSet, JobSetBuilder};
 pub use settings::{
     Alerts, Backoff, CatchUp, Dir, FileSettings, Hook, Launch, Log, OnShutdown, Overlap, PoolIndex,
-    PoolSpec, Retention, Retry, Scope, Settings, Stopping, Workers,
+    PoolSpec, Retention, Retry, RetryOn, Scope, Settings, Stopping, Workers,
 };
 pub use signal::StopSignal;

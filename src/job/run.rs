@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Job;
+use super::{Job, Scope};
 use crate::schedule::Time;
 
 /// Names one run. Ids grow, also across restarts when there is state.
@@ -40,6 +40,33 @@ pub struct Attempt {
     /// The due instant of the job's last success before this run began.
     #[serde(skip)]
     pub last_success_due: Option<Time>,
+    /// `None` until it has a process.
+    #[serde(skip)]
+    pub start: Option<AttemptStart>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AttemptStart {
+    pub time: Time,
+    /// Its number in the pool.
+    pub worker: Option<u32>,
+}
+
+impl Attempt {
+    /// In a cluster, whether the run's state is in the database rather than on this host.
+    pub fn is_from_the_cluster(&self) -> bool {
+        self.job.settings().scope == Scope::Cluster && self.run.is_from_the_cluster()
+    }
+
+    /// The wait before the next attempt, if this one's end calls for one.
+    pub fn retry_delay(&self, outcome: Outcome, ending: &Ending) -> Option<Duration> {
+        let settings = self.job.settings();
+        let is_wanted =
+            settings.is_failure(outcome) && settings.retry.on.includes(outcome, ending.exit_code);
+        let delay = settings.retry.delay_after(self.number).filter(|_| is_wanted)?;
+        // An interruption is no trouble of the job's, so there is nothing to wait out.
+        Some(if outcome == Outcome::Interrupted { Duration::ZERO } else { delay })
+    }
 }
 
 /// Why a run exists.
@@ -86,22 +113,25 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether it counts towards an alert: nobody asked for it to end this way.
+    /// Whether it is a failure for every job. See [`Settings::is_failure`](super::Settings::is_failure).
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::Timeout | Self::Lost)
     }
 }
 
 /// What the system says about an attempt that is over.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Ending {
     /// As a shell reports it: 128+N for signal N, and 126 or 127 when nothing could be started.
     /// `None` when it is not known.
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
+    #[serde(deserialize_with = "from_milliseconds")]
     pub duration: Duration,
     #[serde(rename = "cpu_ms", serialize_with = "milliseconds")]
+    #[serde(deserialize_with = "from_milliseconds")]
     pub cpu: Duration,
     pub max_rss_kb: u64,
     /// How often the run had to give up a CPU that it still wanted.
@@ -138,6 +168,8 @@ pub enum SkipReason {
     Shutdown,
     /// A reload took away the job, or this instant of it.
     Removed,
+    /// It waited through more than a day of downtime.
+    Expired,
     /// A replay's claim could not be written down.
     Unclaimed,
 }
@@ -154,11 +186,15 @@ pub enum MissReason {
     Behind,
     /// They were to be replayed, but the job was paused.
     Paused,
-    /// They were to be replayed, but claims could not be written down.
+    /// The state could not be saved, so they were not replayed, or may have run without a record.
     Unclaimed,
 }
 
 /// Serialises a duration as fractional milliseconds.
 pub fn milliseconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(duration.as_micros() as f64 / 1000.0)
+}
+
+fn from_milliseconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    Ok(Duration::from_micros((f64::deserialize(deserializer)? * 1000.0).round() as u64))
 }

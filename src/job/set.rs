@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::{CatchUp, FileSettings, Settings};
-use crate::schedule::{Schedule, stable_hash};
+use super::{CatchUp, FileSettings, PoolIndex, Settings};
+use crate::schedule::{Schedule, Zone};
 
 /// A job's position in its file, which is also its sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,12 +48,12 @@ impl<'a> Command<'a> {
         if is_argv { Self::Argv(text) } else { Self::Script(text) }
     }
 
-    pub(super) fn text(self) -> &'a str {
+    pub fn text(self) -> &'a str {
         let (Self::Script(text) | Self::Argv(text)) = self;
         text
     }
 
-    pub(super) fn is_argv(self) -> bool {
+    pub fn is_argv(self) -> bool {
         matches!(self, Self::Argv(_))
     }
 }
@@ -74,11 +74,25 @@ pub struct JobSet {
     text: String,
     entries: Vec<Entry>,
     schedules: Vec<Schedule>,
+    /// Of each of the schedules.
+    fingerprints: Vec<u64>,
     settings: Vec<Settings>,
     by_name: OnceLock<Vec<JobIndex>>,
 }
 
 impl JobSet {
+    /// Stands in for jobs that have left the file, with their last definitions where those are known.
+    pub fn of_absent<'a>(jobs: impl IntoIterator<Item = (&'a str, Option<&'a Job>)>) -> Arc<Self> {
+        let mut builder = JobSetBuilder::default();
+        for (name, last) in jobs {
+            let settings =
+                last.map_or_else(|| Settings::new(Zone::utc()), |job| job.settings().clone());
+            let settings = Settings { enabled: false, pool: PoolIndex::MAIN, ..settings };
+            builder.push(name, Command::Argv(""), &Schedule::Manual, &settings);
+        }
+        builder.build(FileSettings::default())
+    }
+
     pub fn file(&self) -> &FileSettings {
         &self.file
     }
@@ -127,6 +141,11 @@ impl JobSet {
 
     pub fn schedule(&self, index: JobIndex) -> &Schedule {
         &self.schedules[self.entries[index.as_usize()].schedule as usize]
+    }
+
+    /// See [`Schedule::fingerprint`].
+    pub fn fingerprint(&self, index: JobIndex) -> u64 {
+        self.fingerprints[self.entries[index.as_usize()].schedule as usize]
     }
 
     pub fn settings(&self, index: JobIndex) -> &Settings {
@@ -178,15 +197,8 @@ impl Job {
         self.set.file.pool(self.settings().pool).map(|pool| pool.name.as_str())
     }
 
-    /// A number that is equal on hosts which would start the job at the same times and in the same
-    /// pool, and stop it and try it again in the same way. It leaves out paths, which may differ.
-    pub fn rules_digest(&self) -> u64 {
-        let it = self.settings();
-        let timing = (it.enabled, it.scope, it.jitter, it.catch_up, it.overlap, it.retry);
-        let expectation = it.alerts.as_ref().and_then(|alerts| alerts.expect_success_every);
-        let rest = (it.stopping, it.workload, self.set.file.pool(it.pool), expectation);
-        let schedule = self.schedule().fingerprint().to_le_bytes();
-        stable_hash(&[&schedule, format!("{timing:?}{rest:?}").as_bytes()])
+    pub fn fingerprint(&self) -> u64 {
+        self.set.fingerprint(self.index)
     }
 
     /// Whether a restart could start one of its instants again, unless a claim is on disk.
@@ -238,7 +250,8 @@ impl JobSetBuilder {
         self.set.text.shrink_to_fit();
         self.set.entries.shrink_to_fit();
         let (schedules, settings) = (in_order(self.schedules), in_order(self.settings));
-        Arc::new(JobSet { file, schedules, settings, ..self.set })
+        let fingerprints = schedules.iter().map(Schedule::fingerprint).collect();
+        Arc::new(JobSet { file, schedules, fingerprints, settings, ..self.set })
     }
 }
 

@@ -1,12 +1,13 @@
 //! Everything about a job besides its name, command and schedule, with the defaults.
 
+use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use taskpool::Workload;
 
-use super::{Env, StopSignal};
+use super::{Env, Outcome, StopSignal};
 use crate::schedule::Zone;
 
 /// A job's settings. Jobs with equal settings share one value.
@@ -57,6 +58,12 @@ impl Settings {
         }
     }
 
+    /// Whether it counts towards an alert: nobody asked for the run to end this way.
+    pub fn is_failure(&self, outcome: Outcome) -> bool {
+        outcome.is_failure()
+            || (outcome == Outcome::Interrupted && self.on_shutdown == OnShutdown::Wait)
+    }
+
     pub fn is_success(&self, exit_code: i32) -> bool {
         match &self.success_codes {
             None => exit_code == 0,
@@ -77,6 +84,14 @@ pub enum Overlap {
 impl Overlap {
     pub const DEFAULT_MAX_QUEUED: u32 = 100;
     pub const DEFAULT_MAX_INSTANCES: u32 = 16;
+
+    /// How many of a job's runs, from the oldest, may go at the same time.
+    pub fn runs_at_once(self) -> usize {
+        match self {
+            Self::Allow { max_instances } => max_instances as usize,
+            Self::Skip | Self::Queue { .. } | Self::Replace => 1,
+        }
+    }
 }
 
 /// When and how an attempt is stopped.
@@ -94,12 +109,36 @@ impl Default for Stopping {
 }
 
 /// How often, and how soon, a failed attempt is made again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Retry {
     pub retries: u32,
     pub delay: Duration,
     pub backoff: Backoff,
     pub max_delay: Duration,
+    pub on: RetryOn,
+}
+
+/// Which ends of an attempt are retried.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RetryOn {
+    pub outcomes: Cow<'static, [Outcome]>,
+    /// Of attempts that failed.
+    pub exit_codes: Vec<u8>,
+}
+
+impl Default for RetryOn {
+    fn default() -> Self {
+        let outcomes =
+            Cow::Borrowed(&[Outcome::Failed, Outcome::Timeout, Outcome::Interrupted][..]);
+        Self { outcomes, exit_codes: Vec::new() }
+    }
+}
+
+impl RetryOn {
+    pub fn includes(&self, outcome: Outcome, exit_code: Option<i32>) -> bool {
+        let has_code = self.exit_codes.iter().any(|&code| Some(code.into()) == exit_code);
+        self.outcomes.contains(&outcome) || (outcome == Outcome::Failed && has_code)
+    }
 }
 
 impl Retry {
@@ -121,6 +160,7 @@ impl Default for Retry {
             delay: Duration::from_secs(10),
             backoff: Backoff(2f64.to_bits()),
             max_delay: Duration::from_secs(3600),
+            on: RetryOn::default(),
         }
     }
 }

@@ -1,177 +1,231 @@
-//! Keeping each job's next due instant on the queue, and acting when it comes.
+//! Following a job's schedule: which instant is next, and what becomes of those that have passed.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::TimeDelta;
-use taskpool::{Deadline, Period, RunState, ScheduledFutureTask};
+use chrono::{SubsecRound, TimeDelta};
 
-use super::admission::Instant;
-use super::catch_up::{LATE_LIMIT, Lapse};
-use super::state::Upcoming;
-use super::{Alarm, Policy};
-use crate::job::{Cause, JobIndex, MissReason};
+use super::admission::{accept, admit};
+use super::catch_up::{Backlog, Replay, TICK};
+use super::command::Context;
+use super::state::{JobState, Phase, Upcoming};
+use super::{chain, jitter};
+use crate::event::EventKind;
+use crate::job::{CatchUp, Cause, MissReason};
 use crate::schedule::{Calendar, Schedule, Span, Time};
 
-/// Due instants are whole milliseconds, so "after `due - TICK`" means "from `due` on".
-pub const TICK: Duration = Duration::from_millis(1);
+/// The latest passed instant still runs if it is less late than this.
+pub const LATE_LIMIT: Duration = Duration::from_secs(60);
+/// The same for a fixed-time job after a stall: a nightly job is still wanted a little late.
+const FIXED_TIME_LATE_LIMIT: Duration = Duration::from_secs(3 * 3600);
+/// A smaller backward step of the clock is simply waited out.
+const SMALLEST_STEP: Duration = Duration::from_secs(1);
 
-/// A smaller backward step is simply waited out.
-const SMALLEST_STEP: TimeDelta = TimeDelta::seconds(1);
-
-/// A larger backward step corrects a clock that was wrong. Waiting to get back to where that clock
-/// was could silence a nightly job for years.
-pub const CORRECTION: TimeDelta = TimeDelta::hours(48);
-
-impl Policy {
-    /// Schedules a job that is new, or whose schedule is. Elapsed schedules count from now.
-    pub(super) fn arm_afresh(&mut self, job: JobIndex) {
-        match *self.jobs.schedule(job) {
-            Schedule::Calendar(_) => self.arm_after(job, self.now.wall),
-            Schedule::FixedRate { initial_delay, .. }
-            | Schedule::FixedDelay { initial_delay, .. } => {
-                self.arm_elapsed(job, self.now.elapsed + initial_delay);
+/// Admits, replays or reports every instant that has come.
+pub fn pass_instants(state: &mut JobState, cx: &mut Context) {
+    let due = state.next.filter(|next| next.release <= cx.now);
+    match (cx.job.schedule(), due) {
+        (Schedule::Calendar(calendar), _) => {
+            if let Some(next) = due {
+                let was_down = next.release < cx.watching_since;
+                let reason = if was_down { MissReason::Downtime } else { MissReason::Stall };
+                pass_calendar(state, cx, calendar, reason);
             }
-            Schedule::Startup { delay } if self.started.elapsed + delay >= self.now.elapsed => {
-                self.arm_elapsed(job, self.started.elapsed + delay);
-            }
-            Schedule::Startup { .. } | Schedule::After(_) | Schedule::Manual => {}
+            replay_next(state, cx);
         }
-    }
-
-    /// Schedules a calendar job's first instant after `after`, if it has one.
-    pub(super) fn arm_after(&mut self, job: JobIndex, after: Time) {
-        let next = self.jobs.schedule(job).calendar().and_then(|it| it.next_after(after));
-        self.arm_calendar(job, next);
-    }
-
-    pub(super) fn arm_calendar(&mut self, job: JobIndex, due: Option<Time>) {
-        match due {
-            Some(due) => self.arm(job, due, Deadline::Wall(self.release_time(job, due).into())),
-            None => self.disarm(job),
+        (&Schedule::FixedRate { period, .. }, Some(next)) => pass_rate(state, cx, next, period),
+        (_, Some(next)) => {
+            state.next = None;
+            _ = admit(state, cx, next, Cause::Schedule);
         }
-    }
-
-    pub(super) fn arm_elapsed(&mut self, job: JobIndex, anchor: Duration) {
-        self.state_of(job).anchor = anchor;
-        let due = self.agenda.due_at(anchor);
-        self.arm(job, due, Deadline::Elapsed(anchor + self.jitter(job, due)));
-    }
-
-    fn arm(&mut self, job: JobIndex, due: Time, time: Deadline) {
-        self.disarm(job);
-        if self.state != RunState::Running
-            || !self.jobs.settings(job).enabled
-            || self.is_shared(job)
-        {
-            return;
-        }
-        let period = match self.jobs.schedule(job) {
-            Schedule::Calendar(calendar) => Period::Calendar(Arc::<Calendar>::clone(calendar)),
-            Schedule::FixedRate { period, .. } => Period::FixedRate(*period),
-            Schedule::FixedDelay { delay, .. } => Period::FixedDelay(*delay),
-            Schedule::Startup { .. } | Schedule::After(_) | Schedule::Manual => Period::Once,
-        };
-        let task = self.agenda.set_due(job, time, period);
-        self.upcoming[job.as_usize()] = Some(Upcoming { due, task });
-        self.armed += 1;
-    }
-
-    pub(super) fn disarm(&mut self, job: JobIndex) {
-        if let Some(upcoming) = self.upcoming[job.as_usize()].take() {
-            self.agenda.take(upcoming.task);
-            self.armed -= 1;
-        }
-    }
-
-    /// The job's task came off the queue.
-    ///
-    /// Lateness counts from the task's own time. After a reload or a clock step, drawing the jitter
-    /// again could give an earlier one, and make a run that is on time look missed.
-    pub(super) fn due(&mut self, job: JobIndex, task: &ScheduledFutureTask<Alarm>) {
-        let Some(Upcoming { due, .. }) = self.upcoming[job.as_usize()].take() else { return };
-        self.armed -= 1;
-        match (task.time(), task.period()) {
-            (Deadline::Wall(release), _) => self.calendar_due(job, due, release.into()),
-            (Deadline::Elapsed(release), &Period::FixedRate(period)) => {
-                self.fixed_rate_due(job, period, release);
-            }
-            // A fixed delay is armed again when the job falls idle.
-            (Deadline::Elapsed(release), _) => {
-                let anchor = self.state_of(job).anchor;
-                self.admit_elapsed(job, anchor, release);
-            }
-        }
-    }
-
-    fn calendar_due(&mut self, job: JobIndex, due: Time, release: Time) {
-        let Some(calendar) = self.jobs.schedule(job).calendar() else { return };
-        let next = calendar.next_after(due);
-        let is_the_latest = next.is_none_or(|next| next > self.now.wall);
-        if is_the_latest && self.now.since(release) < LATE_LIMIT {
-            self.arm_calendar(job, next);
-            self.admit_in_turn(job, Instant { due, release, cause: Cause::Schedule });
-        } else {
-            self.account_for_lapse(job, due - TICK, Lapse::Stall);
-        }
-    }
-
-    fn fixed_rate_due(&mut self, job: JobIndex, period: Duration, first_release: Duration) {
-        let first = self.state_of(job).anchor;
-        let anchor = |periods: u64| {
-            first + Duration::from_nanos(periods.saturating_mul(period.as_nanos() as u64))
-        };
-        let release = |periods| match periods {
-            0 => first_release,
-            _ => anchor(periods) + self.jitter(job, self.agenda.due_at(anchor(periods))),
-        };
-        let mut passed =
-            (self.now.elapsed.saturating_sub(first).as_nanos() / period.as_nanos()) as u64;
-        if passed > 0 && release(passed) > self.now.elapsed {
-            passed -= 1;
-        }
-        let latest_release = release(passed);
-        let latest_runs = self.now.elapsed.saturating_sub(latest_release) < LATE_LIMIT;
-        let count = passed + u64::from(!latest_runs);
-        if count > 0 {
-            let (first, last) = (self.agenda.due_at(first), self.agenda.due_at(anchor(count - 1)));
-            self.miss(job, Span { first, last, count, at_least: false }, MissReason::Stall);
-        }
-        self.arm_elapsed(job, anchor(passed + 1));
-        if latest_runs {
-            self.admit_elapsed(job, anchor(passed), latest_release);
-        }
-    }
-
-    fn admit_elapsed(&mut self, job: JobIndex, anchor: Duration, release: Duration) {
-        let (due, release) = (self.agenda.due_at(anchor), self.agenda.wall_time(release));
-        self.admit(job, Instant { due, release, cause: Cause::Schedule });
-    }
-
-    /// A forward step needs nothing here: the tasks that it passed simply come due.
-    pub(super) fn clock_changed(&mut self) {
-        let step = self.agenda.follow_clock(self.now);
-        for job in self.jobs.indices() {
-            let Some(upcoming) = self.upcoming[job.as_usize()] else { continue };
-            match self.jobs.schedule(job).calendar() {
-                None => {
-                    let anchor = self.state_of(job).anchor;
-                    let due = self.agenda.due_at(anchor);
-                    self.upcoming[job.as_usize()] = Some(Upcoming { due, ..upcoming });
-                }
-                Some(calendar) if step <= -SMALLEST_STEP && repeats(calendar, -step) => {
-                    let next = calendar.next_after(self.now.wall);
-                    if next.is_some_and(|next| next < upcoming.due) {
-                        self.arm_calendar(job, next);
-                    }
-                }
-                Some(_) => {}
+        (schedule, None) => {
+            if let Some(due) = chain::due(schedule, &state.upstream) {
+                state.upstream.clear();
+                state.cursor = state.cursor.max(Some(due));
+                _ = admit(state, cx, Upcoming { due, release: cx.now }, Cause::After);
             }
         }
     }
 }
 
-/// Whether instants that have passed come due again when the clock goes back by `step`.
-pub fn repeats(calendar: &Calendar, step: TimeDelta) -> bool {
-    !calendar.is_single_instant() && (!calendar.is_fixed_time() || step > CORRECTION)
+pub fn pass_calendar(
+    state: &mut JobState,
+    cx: &mut Context,
+    calendar: &Calendar,
+    reason: MissReason,
+) {
+    let Some((after, latest)) = move_cursor(state, cx, calendar, cx.now) else { return };
+    let is_indulged = reason == MissReason::Stall && calendar.is_fixed_time();
+    let runs_late =
+        cx.now < latest.release + if is_indulged { FIXED_TIME_LATE_LIMIT } else { LATE_LIMIT };
+    let through = if runs_late { latest.due - TICK } else { latest.due };
+    if after < through {
+        let is_replayed = match cx.job.settings().catch_up {
+            CatchUp::None => false,
+            CatchUp::Latest { .. } => !runs_late,
+            CatchUp::All { .. } => true,
+        };
+        let passed = Backlog::new(after, through, reason);
+        match state.backlog.as_deref() {
+            Some(&Backlog { after, .. }) => {
+                state.backlog = Some(Backlog { after, ..passed }.summarised(cx.job))
+            }
+            None if is_replayed => state.backlog = Some(passed.summarised(cx.job)),
+            None => miss_all(state, cx, passed, None),
+        }
+    }
+    match state.backlog.as_deref() {
+        _ if !runs_late => {}
+        Some(&backlog) => {
+            state.backlog = Some(Backlog { through: latest.due, ..backlog }.summarised(cx.job))
+        }
+        None => _ = admit(state, cx, latest, Cause::Schedule),
+    }
+}
+
+/// Reports the instants up to `time` as missed, since they may have run without a record.
+pub fn pass_uncertain(state: &mut JobState, cx: &mut Context, time: Time) {
+    let Some(calendar) = cx.job.schedule().calendar() else { return };
+    let reason = if cx.job.is_replayable() { MissReason::Unclaimed } else { MissReason::Downtime };
+    let backlog = state.backlog.as_ref().map(|backlog| backlog.after);
+    drop_backlog(state, cx, Some(reason));
+    let passed = move_cursor(state, cx, calendar, time.min(cx.now));
+    if let Some((after, latest)) = passed {
+        miss_all(state, cx, Backlog::new(after, latest.due, reason), None);
+    }
+    // They count as served, so that a clock step cannot bring them back either.
+    let after = backlog.or(passed.map(|(after, _)| after)).filter(|_| cx.never_repeats());
+    if let Some((after, last)) = after.zip(state.cursor) {
+        [after + TICK, last].into_iter().for_each(|time| state.served.add(time));
+    }
+}
+
+/// Moves the cursor to the latest instant that may start by `time`. Returns that instant, and a time
+/// just before the first that the cursor passed.
+fn move_cursor(
+    state: &mut JobState,
+    cx: &mut Context,
+    calendar: &Calendar,
+    time: Time,
+) -> Option<(Time, Upcoming)> {
+    // A clock that was set back has caught up with instants that are long accounted for.
+    if let Some(reach) = state.served.reach(time).filter(|&reach| Some(reach) > state.cursor) {
+        drop_backlog(state, cx, None);
+        state.cursor = Some(reach.min(time));
+        plan_calendar(state, cx, calendar);
+    }
+    let first = state.next.filter(|next| next.release <= time)?;
+    let (after, second) = (first.due - TICK, state.served.next_after(calendar, first.due));
+    let latest_by = |through| calendar.between(after, through, 1).map(|span| span.last);
+    if second.is_none_or(|second| second > time) {
+        (state.cursor, state.next) = (Some(first.due), second.map(|due| upcoming(cx, due)));
+        return Some((after, first));
+    }
+    let mut latest = upcoming(cx, latest_by(time)?);
+    if latest.release > time {
+        latest = upcoming(cx, latest_by(latest.due - TICK)?);
+    }
+    state.cursor = Some(latest.due);
+    plan_calendar(state, cx, calendar);
+    Some((after, if latest.due == first.due { first } else { latest }))
+}
+
+/// Takes the next instant of an idle job's backlog, missing those that `catch_up` rules out.
+fn replay_next(state: &mut JobState, cx: &mut Context) {
+    let Some(backlog) = state.backlog.take_if(|_| state.runs.is_empty()) else { return };
+    if state.is_paused(cx.now) {
+        return miss_all(state, cx, *backlog, Some(MissReason::Paused));
+    }
+    let Replay { missed, next, rest } = backlog.replay(cx.job, cx.now);
+    miss_all(state, cx, missed, None);
+    state.backlog = rest.map(|rest| rest.summarised(cx.job));
+    if let Some((due, cause)) = next {
+        accept(state, cx, Upcoming { due, release: cx.now }, cause);
+    }
+}
+
+fn pass_rate(state: &mut JobState, cx: &mut Context, first: Upcoming, period: Duration) {
+    let due = |periods: u64| {
+        first.due + Duration::from_nanos(periods.saturating_mul(period.as_nanos() as u64))
+    };
+    let instant = |periods| if periods == 0 { first } else { upcoming(cx, due(periods)) };
+    let mut passed =
+        ((cx.now - first.due).to_std().unwrap_or_default().as_nanos() / period.as_nanos()) as u64;
+    passed -= u64::from(passed > 0 && instant(passed).release > cx.now);
+    let latest = instant(passed);
+    state.next = Some(instant(passed + 1));
+    let latest_runs = cx.now < latest.release + LATE_LIMIT;
+    let count = passed + u64::from(!latest_runs);
+    if count > 0 {
+        let span = Span { first: first.due, last: due(count - 1), count, at_least: false };
+        miss(state, cx, span, MissReason::Stall);
+    }
+    if latest_runs {
+        _ = admit(state, cx, latest, Cause::Schedule);
+    }
+}
+
+/// Finds the instant that follows the cursor.
+///
+/// One that is already planned keeps its jitter: drawing it again after a reload could give an
+/// earlier time, and make a run that is on time look missed.
+pub fn plan_calendar(state: &mut JobState, cx: &Context, calendar: &Calendar) {
+    let due = state.served.next_after(calendar, *state.cursor.get_or_insert(cx.now));
+    if due != state.next.map(|next| next.due) {
+        state.next = due.map(|due| upcoming(cx, due));
+    }
+}
+
+/// Plans an instant of a schedule that counts elapsed time.
+pub fn plan_at(state: &mut JobState, cx: &Context, time: Time) {
+    let due = time.trunc_subsecs(3);
+    state.next = Some(Upcoming { due, release: time + jitter::delay(cx.job, cx.jitter_seed, due) });
+}
+
+/// If the cursor is ahead of the clock, the schedule goes on from the present.
+pub fn follow_clock_back(state: &mut JobState, cx: &Context) {
+    if let Some(calendar) = cx.job.schedule().calendar()
+        && state.cursor > Some(cx.now + SMALLEST_STEP)
+    {
+        // What the backlog holds comes due again, now or when the clock gets there.
+        state.cursor = Some(state.backlog.take().map_or(cx.now, |it| it.after.min(cx.now)));
+        state.served.note_gap();
+        plan_calendar(state, cx, calendar);
+    }
+}
+
+/// Times that stand for an elapsed duration move with the wall clock, so that the duration holds.
+pub fn shift_elapsed(state: &mut JobState, cx: &Context, step: TimeDelta) {
+    if let Some(next) = state.next.as_mut().filter(|_| cx.job.schedule().calendar().is_none()) {
+        *next = Upcoming { due: (next.due + step).trunc_subsecs(3), release: next.release + step };
+    }
+    state.attended = state.attended.map(|time| time + step);
+    for run in &mut state.runs {
+        run.release += step;
+        if let Phase::Ready { since, .. } = &mut run.phase {
+            *since += step;
+        }
+    }
+}
+
+/// Reports all that is left of the backlog as missed, for a new reason or its own.
+pub fn drop_backlog(state: &mut JobState, cx: &mut Context, reason: Option<MissReason>) {
+    if let Some(backlog) = state.backlog.take() {
+        miss_all(state, cx, *backlog, reason);
+    }
+}
+
+fn miss_all(state: &mut JobState, cx: &mut Context, backlog: Backlog, reason: Option<MissReason>) {
+    for (span, reason) in backlog.misses(cx.job, reason).into_iter().flatten() {
+        miss(state, cx, span, reason);
+    }
+}
+
+pub fn miss(state: &mut JobState, cx: &mut Context, span: Span, reason: MissReason) {
+    let Span { first, last, count, at_least } = span;
+    state.served.note_gap();
+    cx.emit(|job| EventKind::Missed { job, reason, count, at_least, first, last });
+}
+
+fn upcoming(cx: &Context, due: Time) -> Upcoming {
+    Upcoming::new(cx.job, cx.jitter_seed, due)
 }

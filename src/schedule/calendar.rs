@@ -27,7 +27,7 @@ pub(super) enum Rule {
 }
 
 /// Consecutive due instants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Span {
     pub first: Time,
     pub last: Time,

@@ -51,6 +51,21 @@ impl Schedule {
         }
     }
 
+    /// About how long it is from one due instant to the next, if it repeats by itself.
+    pub fn period(&self, now: Time) -> Option<Duration> {
+        match self {
+            Self::Calendar(calendar) => {
+                let instants: Vec<Time> = calendar.instants_after(now).take(8).collect();
+                let [first, .., last] = instants[..] else { return None };
+                ((last - first) / (instants.len() as i32 - 1)).to_std().ok()
+            }
+            Self::FixedRate { period, .. } | Self::FixedDelay { delay: period, .. } => {
+                Some(*period)
+            }
+            Self::Startup { .. } | Self::After(_) | Self::Manual => None,
+        }
+    }
+
     /// A number that changes when the schedule does, and is the same on every host and release.
     pub fn fingerprint(&self) -> u64 {
         let timed = |kind: &str, first: &Duration, then: &Duration| {

@@ -79,9 +79,7 @@ impl Tally {
                     self.timeline.add(attempt.job.index(), Mark::Stopped, time, Duration::ZERO);
                 }
             }
-            EventKind::Skipped { job, due, .. } if is_over => {
-                self.count_wait(job, (time - due).to_std().unwrap_or_default(), time);
-            }
+            EventKind::Skipped { job, due, .. } if is_over => self.count_unserved(job, *due, time),
             EventKind::Skipped { job, due, .. } => {
                 self.of(job).skipped += 1;
                 self.timeline.add(job.index(), Mark::Skipped, *due, Duration::ZERO);
@@ -93,6 +91,11 @@ impl Tally {
             }
             _ => {}
         }
+    }
+
+    /// An instant that was still waiting at the `end` of the span.
+    pub(super) fn count_unserved(&mut self, job: &Job, due: Time, end: Time) {
+        self.count_wait(job, (end - due).to_std().unwrap_or_default(), end);
     }
 
     fn count_wait(&mut self, job: &Job, wait: Duration, until: Time) {

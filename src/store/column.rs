@@ -1,10 +1,10 @@
 //! How values that SQLite has no type for are kept in a column.
 
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as TextError, StrDeserializer};
 
-use crate::event::JobMemory;
 use crate::job::RunId;
 use crate::schedule::Time;
 
@@ -67,16 +67,19 @@ impl<T: DeserializeOwned> FromSql for Text<T> {
     }
 }
 
-impl ToSql for JobMemory {
+/// A value, as JSON.
+pub(super) struct Json<T>(pub T);
+
+impl<T: Serialize> ToSql for Json<T> {
     fn to_sql(&self, column: Assign) -> rusqlite::Result<()> {
-        serde_json::to_string(self)
+        serde_json::to_string(&self.0)
             .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?
             .into_sql(column)
     }
 }
 
-impl FromSql for JobMemory {
+impl<T: DeserializeOwned> FromSql for Json<T> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map_err(FromSqlError::other)
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
     }
 }

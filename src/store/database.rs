@@ -15,7 +15,7 @@ use super::lock::open_private;
 
 /// Each entry takes the schema from the version that is its index to the next. A released entry
 /// never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("v1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
 const VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// Makes sure that the database file exists, is private, and may be written.
@@ -45,6 +45,9 @@ pub(super) fn open_for_writing(folder: &StateFolder) -> Result<Connection, Store
     if found < VERSION {
         let transaction = db.transaction()?;
         MIGRATIONS[found as usize..].iter().try_for_each(|step| transaction.execute_batch(step))?;
+        if found == 1 {
+            super::jobs::copy_states(&transaction, &transaction)?;
+        }
         transaction.pragma_update(None, "user_version", VERSION)?;
         transaction.commit()?;
     }

@@ -55,7 +55,7 @@ pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> 
                 end.cpu_ms,
                 Bits(end.max_rss_kb),
                 end.error,
-                end.outcome.is_failure(),
+                end.is_failure,
             ]),
         EntryKind::Skipped { reason, run } => db
             .prepare_cached(
@@ -131,6 +131,7 @@ pub(super) fn read_past(row: &Row) -> Result<HistoryEntry> {
                 cpu_ms: row.get(ENDING + 4)?,
                 max_rss_kb: row.get::<_, Bits>(ENDING + 5)?.0,
                 error: row.get(REASON)?,
+                is_failure: row.get(REASON + 4)?,
             },
         },
     };

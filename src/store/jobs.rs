@@ -3,65 +3,72 @@
 use std::sync::Arc;
 
 use rusqlite::{Connection, Result, Row, params};
-use rustc_hash::FxHashMap;
 
-use super::column::{Bits, Micros};
+use super::column::{Bits, Json, Micros};
 use super::entry::{self, ProcessIdentity};
-use super::pending::{PendingWrites, RunTracker};
 use super::retention;
-use crate::event::{Recollection, Survivor};
-use crate::history::{EntryKind, HistoryEntry, PastEnding};
-use crate::job::{Ending, JobIndex, JobSet, Outcome, RunId};
-use crate::schedule::{Schedule, Time};
+use crate::job::{AttemptStart, JobIndex, JobSet, RunId, Scope};
+use crate::policy::{JobState, StateV1};
+use crate::schedule::Time;
+use crate::scheduler::{RecoveredState, Survivor};
+
+const ALL_JOBS: &str = "SELECT * FROM jobs ORDER BY name";
+
+/// The jobs of a daemon's file.
+#[derive(Clone)]
+pub struct StoredFile {
+    pub jobs: Arc<JobSet>,
+    /// The daemon is a node, so its cluster jobs have no cursor here.
+    pub is_cluster: bool,
+}
+
+impl StoredFile {
+    fn fingerprint(&self, job: JobIndex) -> Option<u64> {
+        let settings = self.jobs.settings(job);
+        let is_own = settings.enabled && !(self.is_cluster && settings.scope == Scope::Cluster);
+        is_own.then(|| self.jobs.fingerprint(job))
+    }
+}
 
 /// How the stored jobs differ from a file's.
 pub(super) struct JobDiff {
-    set: Arc<JobSet>,
+    file: StoredFile,
     /// New, back again, switched on or off, or on another schedule.
     changed: Vec<JobIndex>,
     gone: Vec<String>,
 }
 
 impl JobDiff {
-    /// Goes through the stored jobs. `visit` gets those of `set`, and whether their cursors hold.
+    /// Goes through the stored jobs. `visit` gets each row, with its job if the file has that.
     fn compare(
         db: &Connection,
-        set: &Arc<JobSet>,
-        mut visit: impl FnMut(JobIndex, bool, &Row) -> Result<()>,
+        file: &StoredFile,
+        mut visit: impl FnMut(Option<JobIndex>, &Row) -> Result<()>,
     ) -> Result<Self> {
-        let (mut changed, mut gone) = (Vec::new(), Vec::new());
+        let (set, mut changed, mut gone) = (&file.jobs, Vec::new(), Vec::new());
         // The table is in the order of names, so one walk through both finds every match.
         let mut wanted = set.by_name().iter().copied().peekable();
-        // Jobs with equal schedules share one value, so each is hashed once.
-        let mut known: FxHashMap<(*const Schedule, bool), Option<u64>> = FxHashMap::default();
-        let mut select =
-            db.prepare("SELECT name, in_file, schedule, cursor, memory FROM jobs ORDER BY name")?;
+        let mut select = db.prepare(ALL_JOBS)?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
-            let name = row.get_ref(0)?.as_str()?;
-            let in_file: bool = row.get(1)?;
-            let schedule = row.get::<_, Option<Bits>>(2)?.map(|bits| bits.0);
+            let (name, in_file) = (row.get_ref(0)?.as_str()?, row.get::<_, bool>(1)?);
             changed.extend(std::iter::from_fn(|| wanted.next_if(|&job| set.name(job) < name)));
-            match wanted.next_if(|&job| set.name(job) == name) {
-                Some(job) => {
-                    let key = (std::ptr::from_ref(set.schedule(job)), set.settings(job).enabled);
-                    let is_same =
-                        schedule == *known.entry(key).or_insert_with(|| fingerprint(set, job));
-                    if !(is_same && in_file) {
-                        changed.push(job);
-                    }
-                    visit(job, is_same && schedule.is_some(), row)?;
+            let job = wanted.next_if(|&job| set.name(job) == name);
+            match job {
+                Some(job) if !in_file || place(row)?.0 != file.fingerprint(job) => {
+                    changed.push(job)
                 }
-                None if in_file || schedule.is_some() => gone.push(name.to_owned()),
-                None => {}
+                None if in_file => gone.push(name.to_owned()),
+                _ => {}
             }
+            visit(job, row)?;
         }
         changed.extend(wanted);
-        Ok(Self { set: Arc::clone(set), changed, gone })
+        Ok(Self { file: file.clone(), changed, gone })
     }
 
-    pub fn between(db: &Connection, set: &Arc<JobSet>) -> Result<Self> {
-        Self::compare(db, set, |_, _, _| Ok(()))
+    pub fn between(db: &Connection, file: &StoredFile) -> Result<Self> {
+        Self::compare(db, file, |_, _| Ok(()))
     }
 
     pub fn size(&self) -> usize {
@@ -77,113 +84,111 @@ impl JobDiff {
                  in_file = 1, schedule = ?2, cursor = iif(schedule = ?2, cursor, ?3)",
         )?;
         for &job in &self.changed {
-            let schedule = fingerprint(&self.set, job).map(Bits);
-            upsert.execute(params![self.set.name(job), schedule, Micros(since)])?;
+            let schedule = self.file.fingerprint(job).map(Bits);
+            upsert.execute(params![self.file.jobs.name(job), schedule, Micros(since)])?;
         }
         for name in &self.gone {
-            // A running daemon forgets the pause of a job that leaves; a later one must not bring it back.
-            db.prepare_cached(
-                "UPDATE jobs SET in_file = 0, schedule = NULL, cursor = NULL,
-                     memory = json_remove(memory, '$.pause')
-                 WHERE name = ?",
-            )?
-            .execute([name])?;
+            db.prepare_cached("UPDATE jobs SET in_file = 0 WHERE name = ?")?.execute([name])?;
             retention::forget_if_gone(db, name)?;
         }
         Ok(())
     }
 }
 
-fn fingerprint(set: &JobSet, job: JobIndex) -> Option<u64> {
-    set.settings(job).enabled.then(|| set.schedule(job).fingerprint())
+pub(super) fn save(db: &Connection, job: &str, state: &JobState) -> Result<()> {
+    let (schedule, cursor) = (state.schedule.map(Bits), state.cursor.map(Micros));
+    db.prepare_cached(
+        "INSERT INTO jobs (name, schedule, cursor, state) VALUES (?1, ?2, ?3, ?4)
+         ON CONFLICT DO UPDATE SET schedule = ?2, cursor = ?3, state = ?4",
+    )?
+    .execute(params![job, schedule, cursor, (!state.is_idle()).then_some(Json(state))])?;
+    if state.schedule.is_none() { retention::forget_if_gone(db, job) } else { Ok(()) }
 }
 
-/// What a daemon finds in the database as it starts.
-#[derive(Default)]
-pub(super) struct LoadedState {
-    pub recollection: Recollection,
-    /// `None` if nothing could be read.
-    pub difference: Option<JobDiff>,
-    pub runs: RunTracker,
-    /// The ends of unfinished runs whose jobs have left the file.
-    pub writes: PendingWrites,
-}
-
-pub(super) fn load(db: &Connection, set: &Arc<JobSet>, now: Time) -> Result<LoadedState> {
-    let mut loaded = LoadedState::default();
-    let Recollection { cursors, memories, next_run, .. } = &mut loaded.recollection;
-    let difference = JobDiff::compare(db, set, |job, cursor_holds, row| {
-        if cursor_holds {
-            cursors.resize(set.len(), None);
-            cursors[job.as_usize()] = row.get::<_, Option<Micros>>(3)?.map(|cursor| cursor.0);
+/// What a daemon finds in the database as it starts, and how that differs from its file.
+pub(super) fn load(db: &Connection, file: &StoredFile) -> Result<(RecoveredState, JobDiff)> {
+    let (mut past, version) = (RecoveredState::default(), version(db)?);
+    let difference = JobDiff::compare(db, file, |job, row| {
+        let (schedule, cursor) = place(row)?;
+        match (job, read_state(row, version)?) {
+            (Some(job), Some(state)) => past.states.push((job, state)),
+            (Some(job), None) if schedule.is_some() && schedule == file.fingerprint(job) => {
+                past.cursors.resize(file.jobs.len(), None);
+                past.cursors[job.as_usize()] = cursor;
+            }
+            (Some(_), None) => {}
+            (None, state) => {
+                let state = state.or_else(|| Some(JobState::idle(schedule?, cursor?)));
+                if let Some(state) = state.filter(JobState::is_worth_keeping_absent) {
+                    past.absent.insert(row.get(0)?, state);
+                }
+            }
         }
-        memories.extend(row.get::<_, Option<_>>(4)?.map(|memory| (job, memory)));
         Ok(())
     })?;
-    loaded.difference = Some(difference);
     let highest: RunId = db.query_row(
         "SELECT max(ifnull((SELECT max(run) FROM history WHERE run IS NOT NULL), 0),
                     ifnull((SELECT max(run) FROM active), 0))",
         [],
         |row| row.get(0),
     )?;
-    *next_run = highest.0.saturating_add(1);
-
+    past.next_run = highest.0.saturating_add(1);
     let mut select = db.prepare("SELECT * FROM active ORDER BY run")?;
+    past.survivors = select.query_map([], read_survivor)?.collect::<Result<_>>()?;
+    Ok((past, difference))
+}
+
+/// Copies the states that can be read from `source`, which is of any version and may be damaged: they
+/// decide what runs, while history only tells. Copying a database to itself migrates them.
+pub(super) fn copy_states(source: &Connection, db: &Connection) -> Result<()> {
+    let (mut select, version) = (source.prepare(ALL_JOBS)?, version(source)?);
     let mut rows = select.query([])?;
-    while let Some(row) = rows.next()? {
-        loaded.unfinished(set, row, now)?;
-    }
-    Ok(loaded)
-}
-
-impl LoadedState {
-    fn unfinished(&mut self, set: &JobSet, row: &Row, now: Time) -> Result<()> {
-        let entry = entry::read_active(row)?;
-        let (EntryKind::Waiting(attempt) | EntryKind::Running(attempt)) = entry.kind else {
-            return Ok(());
-        };
-        let Some(job) = set.index_of(&entry.job) else {
-            self.writes.close_run(attempt.run);
-            let end = PastEnding::new(Outcome::Lost, &Ending::default());
-            let kind = EntryKind::Finished { attempt, end };
-            self.writes.entries.push(HistoryEntry { time: now, kind, ..entry });
-            return Ok(());
-        };
-        let boot: Option<String> = row.get("boot")?;
-        let process = match boot.is_some() && boot.as_deref() == ProcessIdentity::this_boot() {
-            true => Some((row.get("pid")?, row.get::<_, Bits>("start_ticks")?.0)),
-            false => None,
-        };
-        if let Some(started) = attempt.started {
-            self.runs.starts.insert(attempt.run, (started, attempt.worker));
-        }
-        self.recollection.survivors.push(Survivor {
-            job,
-            run: attempt.run,
-            due: entry.due,
-            attempt: attempt.number,
-            cause: attempt.cause,
-            started: attempt.started,
-            process,
-        });
-        Ok(())
-    }
-}
-
-/// Copies the cursors and memories that can still be read from a damaged database: they decide
-/// what runs, while history only tells.
-pub(super) fn salvage(damaged: &Connection, db: &Connection) -> Result<()> {
-    let mut insert = db.prepare(
-        "INSERT OR IGNORE INTO jobs (name, in_file, schedule, cursor, memory)
-         VALUES (?, 1, ?, ?, ?)",
+    let mut add = db.prepare(
+        "INSERT OR IGNORE INTO jobs (name, in_file, schedule, cursor) VALUES (?, 1, ?, ?)",
     )?;
-    let mut select = damaged.prepare("SELECT name, schedule, cursor, memory FROM jobs")?;
-    let mut rows = select.query([])?;
-    while let Some(row) = rows.next()? {
-        let job: (String, Option<Bits>, Option<Micros>, Option<crate::event::JobMemory>) =
-            row.try_into()?;
-        insert.execute(job)?;
+    let mut states = Vec::new();
+    let mut read_all = || {
+        while let Some(row) = rows.next()? {
+            let (name, (schedule, cursor)) = (row.get::<_, String>(0)?, place(row)?);
+            add.execute(params![name, schedule.map(Bits), cursor.map(Micros)])?;
+            states.extend(read_state(row, version)?.map(|state| (name, state)));
+        }
+        Ok(())
+    };
+    let read = read_all();
+    states.iter().try_for_each(|(name, state)| save(db, name, state)).and(read)
+}
+
+pub(super) fn version(db: &Connection) -> Result<u32> {
+    db.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+/// A row's schedule and cursor.
+fn place(row: &Row) -> Result<(Option<u64>, Option<Time>)> {
+    Ok((
+        row.get::<_, Option<Bits>>(2)?.map(|it| it.0),
+        row.get::<_, Option<Micros>>(3)?.map(|it| it.0),
+    ))
+}
+
+/// `None` for an idle job.
+pub(super) fn read_state(row: &Row, version: u32) -> Result<Option<JobState>> {
+    if version > 1 {
+        return Ok(row.get::<_, Option<Json<_>>>(4)?.map(|state| state.0));
     }
-    Ok(())
+    let ((schedule, cursor), memory) = (place(row)?, row.get::<_, Option<Json<_>>>(4)?);
+    Ok(memory.map(|memory| StateV1::of_host(schedule, cursor, memory.0).into()))
+}
+
+fn read_survivor(row: &Row) -> Result<Survivor> {
+    let entry = entry::read_active(row)?;
+    let attempt = entry.kind.attempt().ok_or(rusqlite::Error::InvalidQuery)?;
+    let boot: Option<String> = row.get("boot")?;
+    let process = match boot.is_some() && boot.as_deref() == ProcessIdentity::this_boot() {
+        true => Some((row.get("pid")?, row.get::<_, Bits>("start_ticks")?.0)),
+        false => None,
+    };
+    let start = attempt.started.map(|time| AttemptStart { time, worker: attempt.worker });
+    let (run, number, cause) = (attempt.run, attempt.number, attempt.cause);
+    Ok(Survivor { job: entry.job, run, due: entry.due, attempt: number, cause, start, process })
 }

@@ -1,6 +1,6 @@
-//! What a daemon remembers, in SQLite: history, output, cursors and pauses.
+//! What a daemon remembers, in SQLite: history, output and each job's state.
 //!
-//! The deciding thread folds its records into [`pending`] writes under a short lock, and workers put
+//! The scheduler's thread folds its records into [`pending`] writes under a short lock, and workers put
 //! output into a [`Recorder`]. One thread, the [`writer`], saves both. Questions are answered by a
 //! [`Reader`], with a connection of its own, whether or not a daemon is running.
 
@@ -25,6 +25,7 @@ use std::time::Duration;
 
 pub use error::StoreError;
 pub use folder::StateFolder;
+pub use jobs::StoredFile;
 pub use lock::Holder;
 pub use queue::SaveWatch;
 use queue::WriteQueue;
@@ -32,9 +33,9 @@ pub use reader::Reader;
 pub use writer::StoreEvent;
 use writer::Writer;
 
-use crate::event::{Recollection, Record};
 use crate::history::{OutputQueue, Recorder};
-use crate::job::{Attempt, JobSet, RunId};
+use crate::job::{Attempt, RunId};
+use crate::scheduler::{Record, RecoveredState};
 
 /// How much output may wait in memory while the disk is behind. The rest is dropped and counted.
 const UNSAVED_OUTPUT_LIMIT: usize = 64 << 20;
@@ -48,26 +49,26 @@ pub struct Store {
 }
 
 impl Store {
-    /// Takes the folder for this process and loads what it knows of `jobs`.
+    /// Takes the folder for this process and loads what it knows of the file's jobs.
     ///
     /// A full disk or a damaged database is no error: it is reported through `notify`, which is
     /// called on the store's thread, once the first records have been handed over.
     pub fn open(
         folder: StateFolder,
         holder: Holder,
-        jobs: &Arc<JobSet>,
+        file: &StoredFile,
         notify: impl Fn(StoreEvent) + Send + 'static,
-    ) -> Result<(Self, Recollection), StoreError> {
+    ) -> Result<(Self, RecoveredState), StoreError> {
         let queue = Arc::new(WriteQueue::default());
         let to_wake = Arc::clone(&queue);
         let output = OutputQueue::new(UNSAVED_OUTPUT_LIMIT, move || to_wake.note_output());
-        let (writer, recollection) =
-            Writer::open(&folder, holder, jobs, &queue, &output, Box::new(notify))?;
+        let (writer, past) =
+            Writer::open(&folder, holder, file, &queue, &output, Box::new(notify))?;
         std::thread::Builder::new()
             .name("store".into())
             .spawn(move || writer.run())
             .map_err(|cause| folder.io_error(cause))?;
-        Ok((Self { folder, queue, output }, recollection))
+        Ok((Self { folder, queue, output }, past))
     }
 
     /// Takes the records of one decision, which will be saved in one transaction.

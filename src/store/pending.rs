@@ -1,18 +1,20 @@
 //! Records folded into what has to be written.
 //!
-//! A run that starts and ends between two saves becomes one row, and a job's cursor and memory are
+//! A run that starts and ends between two saves becomes one row, and a job's state is
 //! written once however often they changed. That also bounds everything here but `entries`: so when
-//! the disk falls behind, only lines of history are dropped, never a cursor or a claim.
+//! the disk falls behind, only lines of history are dropped, never a state.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Event, EventKind, JobMemory, Record};
-use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
-use crate::job::{Job, JobSet, RunId};
+use crate::event::{Event, EventKind};
+use crate::history::{EntryKind, HistoryEntry, PastAttempt};
+use crate::job::{Attempt, JobSet, RunId};
+use crate::policy::JobState;
 use crate::schedule::Time;
+use crate::scheduler::Record;
 
 /// Entries that may wait to be saved, besides two for each job.
 const SPARE_ENTRIES: usize = 20_000;
@@ -21,18 +23,11 @@ const SPARE_ENTRIES: usize = 20_000;
 pub(super) struct PendingWrites {
     /// The jobs of the file, and since when.
     pub job_set: Option<(Arc<JobSet>, Time)>,
-    pub jobs: FxHashMap<Box<str>, JobChange>,
+    pub jobs: FxHashMap<Box<str>, Arc<JobState>>,
     pub runs: FxHashMap<RunId, RunChange>,
     pub entries: Vec<HistoryEntry>,
     /// Entries that there was no room for.
     pub dropped: u64,
-}
-
-#[derive(Default)]
-pub(super) struct JobChange {
-    /// With the job, whose schedule the cursor belongs to.
-    pub cursor: Option<(Job, Time)>,
-    pub memory: Option<Arc<JobMemory>>,
 }
 
 pub(super) struct RunChange {
@@ -62,17 +57,13 @@ impl PendingWrites {
             return;
         }
         self.job_set = later.job_set.or(self.job_set.take());
-        for (name, change) in later.jobs {
-            let known = self.jobs.entry(name).or_default();
-            known.cursor = change.cursor.or(known.cursor.take());
-            known.memory = change.memory.or(known.memory.take());
-        }
+        self.jobs.extend(later.jobs);
         later.runs.into_iter().for_each(|(run, change)| self.change_run(run, change));
         later.entries.into_iter().for_each(|entry| self.push(entry, jobs));
         self.dropped += later.dropped;
     }
 
-    pub fn close_run(&mut self, run: RunId) {
+    fn close_run(&mut self, run: RunId) {
         self.change_run(run, RunChange { is_new: false, active: None });
     }
 
@@ -86,15 +77,17 @@ impl PendingWrites {
         }
     }
 
-    fn advance_run(&mut self, run: RunId, is_new: bool, entry: HistoryEntry, pid: Option<i32>) {
-        self.change_run(
-            run,
-            RunChange { is_new, active: Some(Box::new(ActiveRow { entry, pid })) },
+    /// Has `active` show the attempt as waiting or, with a process, as running.
+    fn put_run(&mut self, attempt: &Attempt, time: Time, is_new: bool, pid: Option<i32>) {
+        let kind = if pid.is_some() { EntryKind::Running } else { EntryKind::Waiting };
+        let entry = HistoryEntry::new(
+            attempt.job.name(),
+            time,
+            attempt.due,
+            kind(PastAttempt::new(attempt)),
         );
-    }
-
-    fn job(&mut self, job: &Job) -> &mut JobChange {
-        self.jobs.entry(job.name().into()).or_default()
+        let active = Some(Box::new(ActiveRow { entry, pid }));
+        self.change_run(attempt.run, RunChange { is_new, active });
     }
 
     fn push(&mut self, entry: HistoryEntry, jobs: usize) {
@@ -106,14 +99,13 @@ impl PendingWrites {
     }
 }
 
-/// Turns records into writes, remembering what a later record does not repeat.
+/// Turns records into writes.
 #[derive(Default)]
 pub(super) struct RunTracker {
-    /// When, and on which worker, each attempt that is going started.
-    pub starts: FxHashMap<RunId, (Time, Option<u32>)>,
     /// Above every run id seen.
     pub next_run: u64,
     pub jobs: usize,
+    pub is_cluster: bool,
 }
 
 impl RunTracker {
@@ -121,69 +113,36 @@ impl RunTracker {
         match record {
             Record::Accepted(attempt) => {
                 self.next_run = self.next_run.max(attempt.run.0 + 1);
-                let waiting = EntryKind::Waiting(PastAttempt::new(attempt, None));
-                let entry =
-                    HistoryEntry::new(attempt.job.name(), chrono::Utc::now(), attempt.due, waiting);
-                writes.advance_run(attempt.run, true, entry, None);
+                writes.put_run(attempt, chrono::Utc::now(), true, None);
             }
-            Record::Cursor { job, through } => {
-                writes.job(job).cursor = Some((job.clone(), *through));
+            Record::State(job, state) => {
+                _ = writes.jobs.insert(job.name().into(), Arc::clone(state))
             }
-            Record::Memory { job, memory } => writes.job(job).memory = Some(Arc::clone(memory)),
             Record::Event(event) => self.fold_event(event, writes),
         }
     }
 
-    fn fold_event(&mut self, &Event { time, ref kind }: &Event, writes: &mut PendingWrites) {
-        match kind {
+    fn fold_event(&mut self, event: &Event, writes: &mut PendingWrites) {
+        event.entry().into_iter().for_each(|entry| writes.push(entry, self.jobs));
+        match &event.kind {
             EventKind::Ready { jobs, .. } | EventKind::Reloaded { jobs, .. } => {
                 self.jobs = jobs.len();
-                writes.job_set = Some((Arc::clone(jobs), time));
+                writes.job_set = Some((Arc::clone(jobs), event.time));
             }
-            EventKind::Started { attempt, pid, worker, .. } => {
-                let start = (time, Some(*worker));
-                self.starts.insert(attempt.run, start);
-                let running = EntryKind::Running(PastAttempt::new(attempt, Some(start)));
-                let entry = HistoryEntry::new(attempt.job.name(), time, attempt.due, running);
-                writes.advance_run(attempt.run, false, entry, Some(*pid));
+            EventKind::Started { attempt, pid, .. } => {
+                writes.put_run(attempt, event.time, false, Some(*pid))
             }
-            EventKind::Finished { attempt, outcome, ending, retry_in } => {
-                let finished = EntryKind::Finished {
-                    attempt: PastAttempt::new(attempt, self.starts.remove(&attempt.run)),
-                    end: PastEnding::new(*outcome, ending),
-                };
-                writes.push(
-                    HistoryEntry::new(attempt.job.name(), time, attempt.due, finished),
-                    self.jobs,
-                );
-                if retry_in.is_some() {
-                    let next = PastAttempt {
-                        number: attempt.number + 1,
-                        ..PastAttempt::new(attempt, None)
-                    };
-                    let entry = HistoryEntry::new(
-                        attempt.job.name(),
-                        time,
-                        attempt.due,
-                        EntryKind::Waiting(next),
-                    );
-                    writes.advance_run(attempt.run, false, entry, None);
-                } else {
-                    writes.close_run(attempt.run);
-                }
+            // Any node may make the next attempt of a cluster's run, so here that run is over.
+            EventKind::Finished { attempt, retry_in: Some(_), .. }
+                if !(self.is_cluster && attempt.is_from_the_cluster()) =>
+            {
+                let retry = Attempt { number: attempt.number + 1, start: None, ..attempt.clone() };
+                writes.put_run(&retry, event.time, false, None);
             }
-            EventKind::RetryDropped { attempt, .. } => writes.close_run(attempt.run),
-            &EventKind::Skipped { ref job, due, reason, run } => {
-                writes.push(
-                    HistoryEntry::new(job.name(), time, due, EntryKind::Skipped { reason, run }),
-                    self.jobs,
-                );
-                run.into_iter().for_each(|run| writes.close_run(run));
+            EventKind::Finished { attempt, .. } | EventKind::RetryDropped { attempt, .. } => {
+                writes.close_run(attempt.run);
             }
-            &EventKind::Missed { ref job, reason, count, at_least, first, last } => {
-                let missed = EntryKind::Missed { reason, count, at_least, first };
-                writes.push(HistoryEntry::new(job.name(), time, last, missed), self.jobs);
-            }
+            EventKind::Skipped { run: Some(run), .. } => writes.close_run(*run),
             _ => {}
         }
     }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::pending::{PendingWrites, RunTracker};
-use crate::event::Record;
 use crate::job::RunId;
+use crate::scheduler::Record;
 
 /// How long work is gathered before it is saved. It leaves the writer more than half of the 100 ms
 /// within which a record is promised to be in the log.

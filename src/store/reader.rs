@@ -7,11 +7,11 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use super::column::{Bits, Micros, Text};
 use super::error::StoreError;
 use super::folder::StateFolder;
-use super::{database, entry};
-use crate::event::JobMemory;
+use super::{database, entry, jobs};
 use crate::history::{EntryFilter, History, HistoryEntry, HistoryError, HistoryQuery};
 use crate::history::{HistoryResult, LogPosition, LogRange, Piece, StoredEntry, StoredPiece};
 use crate::job::{JobIndex, JobSet, RunId};
+use crate::policy::JobState;
 
 /// A page of output ends with the piece that takes it past this many bytes.
 const PAGE_BYTES: usize = 256 << 10;
@@ -29,17 +29,18 @@ impl Reader {
         Ok(Self { db })
     }
 
-    /// What is remembered of those of the `wanted` jobs that have run or been paused.
-    pub fn memories(
+    /// The states of those of the `wanted` jobs that are not idle.
+    pub fn states(
         &self,
         jobs: &JobSet,
         wanted: impl IntoIterator<Item = JobIndex>,
-    ) -> Result<Vec<(JobIndex, JobMemory)>, StoreError> {
+    ) -> Result<Vec<(JobIndex, JobState)>, StoreError> {
         let snapshot = self.db.unchecked_transaction()?;
-        let mut select =
-            snapshot.prepare("SELECT memory FROM jobs WHERE name = ? AND memory NOT NULL")?;
+        let version = jobs::version(&snapshot)?;
+        let mut select = snapshot.prepare("SELECT * FROM jobs WHERE name = ?")?;
         let load = |job| {
-            select.query_row([jobs.name(job)], |row| Ok((job, row.get(0)?))).optional().transpose()
+            let state = select.query_row([jobs.name(job)], |row| jobs::read_state(row, version));
+            state.optional().map(|state| Some((job, state??))).transpose()
         };
         Ok(wanted.into_iter().filter_map(load).collect::<Result<_, _>>()?)
     }

@@ -129,9 +129,12 @@ impl Prunable for &Connection {
     }
 }
 
-/// Deletes the row of a job that has left the file and has no history.
+/// Deletes the row of a job that has left the file, has no history, and is owed nothing.
 pub(super) fn forget_if_gone(db: &Connection, job: &str) -> Result<()> {
-    db.prepare_cached("DELETE FROM jobs WHERE name = ? AND NOT in_file AND attempts + gaps = 0")?
+    db.prepare_cached(
+        "DELETE FROM jobs WHERE name = ? AND NOT in_file AND attempts + gaps = 0 AND schedule IS NULL
+           AND state ->> 'absent_since' IS NULL AND state ->> '$.runs[0]' IS NULL",
+    )?
         .execute([job])
         .map(drop)
 }

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::column::{Bits, Micros, Text};
 use super::entry::{self, ProcessIdentity};
-use super::pending::{JobChange, PendingWrites};
-use super::retention;
+use super::pending::PendingWrites;
+use super::{jobs, retention};
 use crate::history::NewOutput;
 use crate::job::Outcome;
 
@@ -34,8 +34,7 @@ pub(super) fn records(db: &Connection, writes: &PendingWrites) -> Result<()> {
         }
     }
 
-    let mut added: FxHashMap<&str, AddedEntries> =
-        writes.jobs.keys().map(|name| (&**name, AddedEntries::default())).collect();
+    let mut added = FxHashMap::<&str, AddedEntries>::default();
     for entry in &writes.entries {
         let id = entry::insert_past(db, entry)?;
         let counts = added.entry(&entry.job).or_default();
@@ -46,40 +45,24 @@ pub(super) fn records(db: &Connection, writes: &PendingWrites) -> Result<()> {
         counts.attempts += 1;
         if outcome == Outcome::Success {
             counts.last_success = Some(id);
-        } else if outcome.is_failure() {
+        } else if entry.kind.is_failure() {
             counts.last_failure = Some(id);
         }
     }
 
     let mut added: Vec<_> = added.into_iter().collect();
     added.sort_unstable_by_key(|(name, _)| *name);
-    for (name, counts) in added {
-        job(db, name, writes.jobs.get(name).unwrap_or(&JobChange::default()), &counts)?;
+    let mut count = db.prepare_cached(
+        "INSERT INTO jobs (name, attempts, gaps, last_success, last_failure) VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT DO UPDATE SET attempts = attempts + ?2, gaps = gaps + ?3,
+             last_success = coalesce(?4, last_success), last_failure = coalesce(?5, last_failure)",
+    )?;
+    for (name, it) in added {
+        count.execute(params![name, it.attempts, it.gaps, it.last_success, it.last_failure])?;
     }
-    Ok(())
-}
-
-fn job(db: &Connection, name: &str, change: &JobChange, added: &AddedEntries) -> Result<()> {
-    let cursor = change.cursor.as_ref();
-    db.prepare_cached(
-        "INSERT INTO jobs (name, schedule, cursor, memory, attempts, gaps, last_success, last_failure)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
-         ON CONFLICT DO UPDATE SET
-             schedule = coalesce(?2, schedule), cursor = coalesce(?3, cursor),
-             memory = coalesce(?4, memory), attempts = attempts + ?5, gaps = gaps + ?6,
-             last_success = coalesce(?7, last_success), last_failure = coalesce(?8, last_failure)",
-    )?
-    .execute(params![
-        name,
-        cursor.map(|(job, _)| Bits(job.schedule().fingerprint())),
-        cursor.map(|(_, through)| Micros(*through)),
-        change.memory,
-        added.attempts,
-        added.gaps,
-        added.last_success,
-        added.last_failure,
-    ])
-    .map(drop)
+    let mut states: Vec<_> = writes.jobs.iter().collect();
+    states.sort_unstable_by_key(|(name, _)| *name);
+    states.into_iter().try_for_each(|(name, state)| jobs::save(db, name, state))
 }
 
 /// Saves new pieces and deletes what has left the tail. Returns by how much the output grew.

@@ -9,14 +9,14 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::error::StoreError;
 use super::folder::StateFolder;
-use super::jobs::{self, JobDiff, LoadedState};
+use super::jobs::{self, JobDiff, StoredFile};
 use super::lock::{Holder, Lock};
 use super::pending::{PendingWrites, RunTracker};
 use super::queue::{Batch, WriteQueue};
 use super::{database, save};
-use crate::event::Recollection;
 use crate::history::{NewOutput, OutputQueue, Pruner, Written};
-use crate::job::{JobSet, RunId};
+use crate::job::RunId;
+use crate::scheduler::RecoveredState;
 
 /// So many new or changed jobs are written before the daemon is ready, which leaves no moment at
 /// which a crash would make them new again. More would delay the start, and follow it.
@@ -51,8 +51,8 @@ pub(super) struct Writer {
     /// `None` while it cannot be opened.
     db: Option<Connection>,
     pruner: Pruner,
-    set: Arc<JobSet>,
-    /// Whether the stored jobs are known to be those of `set`.
+    file: StoredFile,
+    /// Whether the stored jobs are known to be those of `file`.
     has_saved_jobs: bool,
     /// The last daemon may have left runs unrecorded, and this one has yet to account for them.
     follows_crash: bool,
@@ -69,11 +69,11 @@ impl Writer {
     pub fn open(
         folder: &StateFolder,
         holder: Holder,
-        set: &Arc<JobSet>,
+        file: &StoredFile,
         queue: &Arc<WriteQueue>,
         output: &Arc<OutputQueue>,
         notify: Box<dyn Fn(StoreEvent) + Send>,
-    ) -> Result<(Self, Recollection), StoreError> {
+    ) -> Result<(Self, RecoveredState), StoreError> {
         let (lock, last) = Lock::take(folder, holder)?;
         database::touch(folder)?;
         let mut writer = Self {
@@ -84,7 +84,7 @@ impl Writer {
             lock,
             db: None,
             pruner: Pruner::default(),
-            set: Arc::clone(set),
+            file: file.clone(),
             has_saved_jobs: false,
             follows_crash: true,
             unsaved: PendingWrites::default(),
@@ -93,26 +93,30 @@ impl Writer {
             events: Vec::new(),
             has_memory_to_return: true,
         };
-        let LoadedState { mut recollection, difference, runs, writes } = writer.load()?;
-        recollection.clean_stop = last.clean_stop && writer.events.is_empty();
-        writer.follows_crash = !recollection.clean_stop;
-        recollection.next_run = recollection.next_run.max(last.next_run).max(1);
-        if writer.lock.reserve_runs(recollection.next_run, set.len()).is_err() {
+        let (mut past, difference) = writer.load()?;
+        past.clean_stop = last.clean_stop && writer.events.is_empty();
+        writer.follows_crash = !past.clean_stop;
+        past.next_run = past.next_run.max(last.next_run).max(1);
+        if writer.lock.reserve_runs(past.next_run, file.jobs.len()).is_err() {
             writer.lock.erase().map_err(|cause| folder.io_error(cause))?;
         }
-        queue.start_from(RunTracker { next_run: recollection.next_run, jobs: set.len(), ..runs });
-        writer.unsaved = writes;
+        queue.start_from(RunTracker {
+            next_run: past.next_run,
+            jobs: file.jobs.len(),
+            is_cluster: file.is_cluster,
+        });
         if let Some(difference) = difference.filter(|found| found.size() <= JOBS_SAVED_BEFORE_READY)
         {
             writer.has_saved_jobs = writer.save_jobs(&difference).is_ok();
         }
-        Ok((writer, recollection))
+        Ok((writer, past))
     }
 
     /// Only a newer database is an error. Any other failure shows again in the first batch.
-    fn load(&mut self) -> Result<LoadedState, StoreError> {
-        let set = Arc::clone(&self.set);
-        let load = |db: &Connection| Ok(jobs::load(db, &set, Utc::now())?);
+    fn load(&mut self) -> Result<(RecoveredState, Option<JobDiff>), StoreError> {
+        let file = self.file.clone();
+        let load =
+            |db: &Connection| Ok(jobs::load(db, &file).map(|(past, diff)| (past, Some(diff)))?);
         match self.replacing_if_damaged(|writer| load(writer.connect()?)) {
             Err(newer @ StoreError::Newer { .. }) => Err(newer),
             // What cannot be written may still be read.
@@ -160,12 +164,12 @@ impl Writer {
     fn write_batch(&mut self, batch: Batch) {
         let Batch { writes, claims, next_run, is_awaited, is_last } = batch;
         if let Some((set, _)) = &writes.job_set
-            && !Arc::ptr_eq(set, &self.set)
+            && !Arc::ptr_eq(set, &self.file.jobs)
         {
-            (self.set, self.has_saved_jobs) = (Arc::clone(set), false);
+            (self.file.jobs, self.has_saved_jobs) = (Arc::clone(set), false);
         }
         self.follows_crash &= writes.job_set.is_none();
-        self.unsaved.append(writes, self.set.len());
+        self.unsaved.append(writes, self.file.jobs.len());
         let output = self.output.take(usize::MAX, |_| is_awaited || is_last);
         self.has_memory_to_return |= self.unsaved.jobs.len() > LARGE_BATCH
             || output.iter().any(|unsaved| !unsaved.middle.is_empty())
@@ -176,7 +180,7 @@ impl Writer {
         let is_backing_off = self.failure.as_ref().is_some_and(|(_, retry)| began < *retry);
         let result = (must_sync || !is_backing_off).then(|| {
             // Ids are reserved even if the database then fails.
-            let reserved = self.lock.reserve_runs(next_run, self.set.len());
+            let reserved = self.lock.reserve_runs(next_run, self.file.jobs.len());
             self.replacing_if_damaged(|writer| writer.save(&output, must_sync))?;
             reserved.and_then(|()| self.lock.sync()).map_err(|cause| self.folder.io_error(cause))
         });
@@ -203,7 +207,7 @@ impl Writer {
     /// Writes all that is unsaved in one transaction.
     fn save(&mut self, output: &[NewOutput], must_sync: bool) -> Result<(), StoreError> {
         self.connect()?;
-        let Self { db: Some(db), set, unsaved, pruner, .. } = self else { return Ok(()) };
+        let Self { db: Some(db), file, unsaved, pruner, .. } = self else { return Ok(()) };
         let now = Utc::now();
         db.execute_batch(match must_sync {
             true => "PRAGMA synchronous = FULL",
@@ -213,7 +217,7 @@ impl Writer {
         save::records(&transaction, unsaved)?;
         if !self.has_saved_jobs {
             let since = unsaved.job_set.as_ref().map_or(now, |(_, since)| *since);
-            JobDiff::between(&transaction, set)?.apply(&transaction, since)?;
+            JobDiff::between(&transaction, file)?.apply(&transaction, since)?;
         }
         let growth = output.iter().map(|output| save::output(&transaction, output));
         let written = Written {
@@ -221,7 +225,7 @@ impl Writer {
             has_entries: !unsaved.entries.is_empty(),
             output_bytes: growth.sum::<rusqlite::Result<i64>>()?,
         };
-        pruner.prune(&mut &*transaction, set.file().retention, &written, now)?;
+        pruner.prune(&mut &*transaction, file.jobs.file().retention, &written, now)?;
         if must_sync {
             // Earlier batches may hold the claim, and a commit that wrote nothing syncs nothing.
             transaction.execute_batch("UPDATE syncs SET count = count + 1")?;
@@ -257,7 +261,7 @@ impl Writer {
         if let Ok(damaged) = database::connect(&aside, OpenFlags::SQLITE_OPEN_READ_ONLY) {
             let transaction = self.connect()?.transaction()?;
             // It is expected to fail part of the way; what came before is still worth having.
-            let _ = jobs::salvage(&damaged, &transaction);
+            let _ = jobs::copy_states(&damaged, &transaction);
             transaction.commit()?;
         }
         let result = step(self)?;

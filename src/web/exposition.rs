@@ -16,8 +16,8 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::control::{JobReport, StatusReport};
-use crate::event::PoolStatus;
 use crate::job::Outcome;
+use crate::scheduler::PoolStatus;
 use crate::sinks::metrics::{JobCounts, Metrics, PoolCounts};
 
 pub fn text(metrics: Arc<Metrics>, status: StatusReport) -> Result<String, fmt::Error> {

@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 use super::api::answer;
 use super::error::{ApiResult, Parameters};
 use super::state::AppState;
-use crate::control::{JobReport, StatusReport};
-use crate::event::{ActiveRun, NodeStatus, RunPhase};
+use crate::control::{ActiveRun, JobReport, NodeStatus, RunPhase, StatusReport};
 use crate::schedule::Time;
 
 const JOBS_PER_PAGE: usize = 50;

@@ -29,10 +29,10 @@ fn the_first_signal_starts_nothing_new_and_lets_running_jobs_finish() {
 }
 
 #[test]
-fn runs_that_wait_for_a_worker_finish_under_shutdown_and_are_reported_under_stop() {
+fn runs_that_wait_for_a_worker_finish_under_shutdown_and_with_no_state_are_reported_under_stop() {
     let toml = job("first", &until_file("go"), "") + &job("waiting", "true", "");
     let folder = Folder::with_jobs(&toml);
-    let mut stopped = folder.daemon(&["--workers", "1"]);
+    let mut stopped = folder.daemon(&["--workers", "1", "--no-state"]);
     stopped.next("started", "first");
     stopped.signal(Signal::QUIT);
     assert_eq!(stopped.next("skipped", "waiting")["reason"], "shutdown");
@@ -100,12 +100,12 @@ fn a_job_can_ask_to_be_stopped_by_the_first_signal() {
 }
 
 #[test]
-fn shutdown_drops_and_reports_overlap_queues_and_pending_retries() {
+fn with_no_state_shutdown_drops_and_reports_overlap_queues_and_pending_retries() {
     let folder = Folder::with_jobs(
         &(job("flaky", "false", "retries = 1\nretry_delay = '1h'")
             + &frequent_job("queued", &until_file("go"), "overlap = 'queue'\nmax_queued = 2")),
     );
-    let mut daemon = folder.daemon(&[]);
+    let mut daemon = folder.daemon(&["--no-state"]);
     daemon.until(1, "finished", "flaky");
     daemon.until(1, "skipped", "queued");
     daemon.signal(Signal::TERM);

@@ -11,9 +11,10 @@ use super::error::ClusterError;
 use super::insert::HistoryInsert;
 use super::lock::LockedRows;
 use super::membership::{PEERS, Peer};
-use crate::event::{JobRow, NodeId};
+use crate::cluster::rows::JobRow;
 use crate::history::{NewOutput, Written};
 use crate::job::JobSet;
+use crate::policy::NodeId;
 use crate::schedule::Time;
 
 /// Every row exists. Unlike a join, an upsert finds it by its key whatever the planner thinks.
@@ -48,7 +49,7 @@ const NEXT_WORK: &str = "
     FROM (SELECT (
         SELECT due_at FROM taskpool_jobs
         WHERE cluster = (SELECT $1) AND due_at IS NOT NULL
-          AND ($2 = ANY (files) OR files = '{}')
+          AND ($2 = ANY (files) OR files = '{}' AND due_at < now() + interval '2 seconds')
         ORDER BY due_at LIMIT 1)) AS next (due_at)";
 
 /// A run that waits in a pool's line has neither a holder nor a time to wake.
@@ -160,8 +161,8 @@ impl Database {
     fn job_update(&self, jobs: &[(&JobRow, i64)]) -> Statement {
         // An array of arrays must be rectangular, so each travels as text.
         let holders = |row: &JobRow| {
-            let holders = row.state.runs.iter().filter_map(|run| run.holder.as_ref());
-            format!("{{{}}}", Vec::from_iter(holders.map(|it| it.node.0.to_string())).join(","))
+            let holders = row.state.runs.iter().filter_map(|run| run.holder()?.node);
+            format!("{{{}}}", Vec::from_iter(holders.map(|it| it.0.to_string())).join(","))
         };
         (self.connection.statement(UPDATE_JOBS).column(jobs, |(row, ..)| row.name.clone()))
             .column(jobs, |(row, ..)| Json(row.state.clone()))

@@ -6,7 +6,7 @@ use super::config::ClusterConfig;
 use super::connection::Connection;
 use super::error::ClusterError;
 use super::pruning::PruningThread;
-use crate::event::NodeId;
+use crate::policy::NodeId;
 
 /// After any error, the next call connects anew.
 pub struct Database {

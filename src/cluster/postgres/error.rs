@@ -15,6 +15,11 @@ pub enum ClusterError {
     #[error("the cluster's tables are from a newer taskpool (version {found}, not {known})")]
     NewerSchema { found: usize, known: usize },
     #[error(
+        "waiting for the nodes of an older taskpool to stop, before the tables are upgraded: {}",
+        .0.join(", ")
+    )]
+    OlderNodes(Vec<String>),
+    #[error(
         "a node named `{node}` is already in the cluster `{cluster}`: choose another `--node`, \
          or if it is dead, wait up to {seconds_left} s for its lease to end"
     )]

@@ -7,7 +7,7 @@ use tokio_postgres::types::Json;
 
 use super::connection::{Bytes, Connection, Statement};
 use crate::history::{HistoryEntry, NewOutput, Piece, Written};
-use crate::job::{Outcome, Retention, RunId, Stream};
+use crate::job::{Retention, RunId, Stream};
 use crate::schedule::stable_hash;
 
 const ADD_ENTRIES: &str = "
@@ -16,7 +16,8 @@ const ADD_ENTRIES: &str = "
 
 const DELETE_LOST: &str = "
     DELETE FROM taskpool_history
-    WHERE cluster = (SELECT $1) AND job = $2 AND run = ANY ($3) AND outcome = 'lost'";
+    WHERE cluster = (SELECT $1) AND job = $2 AND run = ANY ($3) AND outcome = 'lost'
+      AND (run, attempt) IN (SELECT * FROM unnest($3, $4))";
 
 const ADD_PIECES: &str = "
     INSERT INTO taskpool_output
@@ -45,7 +46,7 @@ pub(super) struct HistoryInsert<'a> {
     entries: Vec<(&'a HistoryEntry, i64)>,
     pieces: Vec<(&'a NewOutput, &'a Piece, i64)>,
     with_middles: Vec<&'a NewOutput>,
-    found: Vec<(&'a str, &'a [RunId])>,
+    found: Vec<(&'a str, &'a [(RunId, u32)])>,
     jobs_to_count: BTreeSet<String>,
     output_bytes: usize,
 }
@@ -81,7 +82,7 @@ impl<'a> HistoryInsert<'a> {
     }
 
     /// Deletes the `lost` entries of runs whose real end is now known.
-    pub fn replace_lost(&mut self, job: &'a str, runs: &'a [RunId]) {
+    pub fn replace_lost(&mut self, job: &'a str, runs: &'a [(RunId, u32)]) {
         self.found.extend((!runs.is_empty()).then_some((job, runs)));
     }
 
@@ -89,7 +90,8 @@ impl<'a> HistoryInsert<'a> {
     pub fn finish(self, db: &Connection, clock_offset: TimeDelta) -> (Vec<Statement>, Written) {
         let Self { entries, pieces, with_middles, found, jobs_to_count, output_bytes } = self;
         let mut statements = Vec::from_iter(found.into_iter().map(|(job, runs)| {
-            db.statement(DELETE_LOST).bind(job.to_owned()).column(runs, |run| run.0.cast_signed())
+            let delete = db.statement(DELETE_LOST).bind(job.to_owned());
+            delete.column(runs, |it| it.0.0.cast_signed()).column(runs, |it| i64::from(it.1))
         }));
         statements.extend((!entries.is_empty()).then(|| {
             (db.statement(ADD_ENTRIES).column(&entries, |(entry, _)| entry.job.clone()))
@@ -98,9 +100,7 @@ impl<'a> HistoryInsert<'a> {
                 .column(&entries, |(entry, _)| entry.kind.run().map(|run| run.0.cast_signed()))
                 .column(&entries, |(entry, _)| entry.kind.attempt().map(|it| i64::from(it.number)))
                 .column(&entries, |(entry, _)| entry.kind.outcome().map(|it| it.to_string()))
-                .column(&entries, |(entry, _)| {
-                    entry.kind.outcome().is_some_and(Outcome::is_failure)
-                })
+                .column(&entries, |(entry, _)| entry.kind.is_failure())
                 .column(&entries, |&(entry, _)| Json(entry.clone()))
         }));
         statements.extend((!pieces.is_empty()).then(|| {

@@ -16,8 +16,9 @@ use super::connection::Statement;
 use super::database::Database;
 use super::error::ClusterError;
 use super::membership::named_state;
-use crate::event::{JobRow, Owner, PoolRow, SharedJob, Wake};
+use crate::cluster::rows::{JobRow, Owner, PoolRow, Wake};
 use crate::job::RunId;
+use crate::policy::JobState;
 use crate::schedule::Time;
 
 const NAMED: &str = "
@@ -39,6 +40,28 @@ const STARTABLE: &str = "
         ORDER BY due_at, position LIMIT $4 FOR UPDATE SKIP LOCKED)
     SELECT *, nextval('taskpool_run_ids') AS fresh_run
     FROM (TABLE ready UNION ALL TABLE due LIMIT $4) AS job";
+
+/// During a burst: the most frequent of the jobs that are due or ready, and the last to come due.
+const PUNCTUAL: &str = "
+    WITH frequent AS (
+        SELECT job.* FROM unnest($4) AS wanted, LATERAL (
+            SELECT * FROM taskpool_jobs
+            WHERE cluster = $1 AND name = wanted AND least(due_at, ready_at) <= statement_timestamp()
+              AND $2 = ANY (files) AND lane <> ALL ($3)
+            FOR UPDATE SKIP LOCKED) AS job
+        LIMIT 4),
+    latest AS (
+        SELECT * FROM taskpool_jobs
+        WHERE cluster = (SELECT $1) AND due_at <= statement_timestamp()
+          AND $2 = ANY (files) AND lane <> ALL ($3)
+        ORDER BY due_at DESC, position DESC LIMIT 1 FOR UPDATE SKIP LOCKED)
+    SELECT *, nextval('taskpool_run_ids') AS fresh_run
+    FROM (TABLE frequent UNION ALL TABLE latest) AS job";
+
+/// A job that was never enabled has no row, and can still be paused.
+const ADD_MISSING: &str = "
+    INSERT INTO taskpool_jobs (cluster, name, schedule, rules, files)
+    SELECT $1, name, 0, 0, '{}' FROM unnest($2) AS name ORDER BY name ON CONFLICT DO NOTHING";
 
 /// Instants that no node has had a worker for: they become waiting runs, or skips.
 const OVERDUE: &str = "
@@ -63,9 +86,13 @@ const POOLS: &str = "
 pub struct LockRequest {
     /// Jobs that it must have.
     pub named: Vec<String>,
+    /// Those of them that an operator acts on.
+    pub acted_on: Vec<String>,
     /// For how many jobs the node has a worker.
     pub free_workers: u32,
     pub closed_lanes: Vec<String>,
+    /// During a burst, the most frequent jobs.
+    pub punctual: Option<Vec<String>>,
     /// Also take what has been due for this long.
     pub overdue_by: Option<Duration>,
     /// Jobs that are only read.
@@ -79,7 +106,9 @@ pub struct LockedRows {
     /// Sorted by name.
     pub rows: Vec<JobRow>,
     pub pools: Vec<PoolRow>,
-    pub watched: Vec<(String, SharedJob)>,
+    pub watched: Vec<(String, JobState)>,
+    /// Unused ids, from the highest, or why no more could be had.
+    pub run_ids: Result<Vec<RunId>, ClusterError>,
     /// For each of `rows`.
     pub(super) stored: Vec<StoredJob>,
     pub(super) stored_pools: Vec<PoolRow>,
@@ -87,7 +116,7 @@ pub struct LockedRows {
 
 /// A job's row as it was found.
 pub(super) struct StoredJob {
-    pub state: SharedJob,
+    pub state: JobState,
     pub wake: Wake,
     pub numbered: i64,
 }
@@ -110,8 +139,15 @@ impl Database {
     fn lock_jobs(&mut self, request: &LockRequest) -> Result<LockedRows, ClusterError> {
         let (connection, file) = (&self.connection, self.heartbeat.file.cast_signed());
         let mut statements = Vec::new();
+        if !request.acted_on.is_empty() {
+            statements.push(connection.statement(ADD_MISSING).bind(request.acted_on.clone()));
+        }
         if !request.named.is_empty() {
             statements.push(connection.statement(NAMED).bind(request.named.clone()));
+        }
+        if let Some(frequent) = request.punctual.clone() {
+            let punctual = connection.statement(PUNCTUAL).bind(file);
+            statements.push(punctual.bind(request.closed_lanes.clone()).bind(frequent));
         }
         if request.free_workers > 0 {
             let startable =
@@ -135,12 +171,21 @@ impl Database {
 
         let jobs = answers[..locking].iter().flatten().map(|row| read_job(row, file));
         let mut jobs = jobs.collect::<Result<Vec<_>, _>>()?;
+        let run_ids = answers[..locking].iter().flatten().rev().map(run_id).collect();
         jobs.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
         jobs.dedup_by(|(a, _), (b, _)| a.name == b.name);
         let (rows, stored) = jobs.into_iter().unzip();
         let watched = answers[locking + 1..].iter().flatten().map(named_state);
         let watched = watched.collect::<Result<_, _>>()?;
-        Ok(LockedRows { now, rows, stored, watched, pools: Vec::new(), stored_pools: Vec::new() })
+        Ok(LockedRows {
+            now,
+            rows,
+            stored,
+            watched,
+            run_ids,
+            pools: Vec::new(),
+            stored_pools: Vec::new(),
+        })
     }
 
     fn lock_pools(&mut self, names: Vec<String>) -> Result<Vec<PoolRow>, ClusterError> {
@@ -153,8 +198,19 @@ impl Database {
             .collect()
     }
 
+    /// Each locked row brings one id. A job that needs more in one transaction costs a round trip.
+    pub fn new_run_id(&mut self, ids: &mut Result<Vec<RunId>, ClusterError>) -> RunId {
+        if ids.as_ref().is_ok_and(Vec::is_empty) {
+            let next = Statement::new("SELECT nextval('taskpool_run_ids') AS fresh_run");
+            *ids =
+                self.connection.run(vec![next]).and_then(|it| it[0].iter().map(run_id).collect());
+        }
+        // After an error the transaction is gone, and the caller does not commit.
+        ids.as_mut().ok().and_then(Vec::pop).unwrap_or(RunId(0))
+    }
+
     /// Reads jobs outside a transaction.
-    pub fn states(&mut self, jobs: Vec<String>) -> Result<Vec<(String, SharedJob)>, ClusterError> {
+    pub fn states(&mut self, jobs: Vec<String>) -> Result<Vec<(String, JobState)>, ClusterError> {
         let [rows] = self.connection.transact([self.connection.statement(STATES).bind(jobs)])?;
         rows.iter().map(named_state).collect()
     }
@@ -170,6 +226,10 @@ impl Database {
         self.unconfirmed = None;
         Ok(!found.is_empty())
     }
+}
+
+fn run_id(row: &Row) -> Result<RunId, ClusterError> {
+    Ok(RunId(row.try_get::<_, i64>("fresh_run")?.cast_unsigned()))
 }
 
 pub(super) fn pool(row: &Row) -> Result<PoolRow, ClusterError> {
@@ -195,7 +255,6 @@ fn read_job(row: &Row, file: i64) -> Result<(JobRow, StoredJob), ClusterError> {
     };
     let stored =
         StoredJob { state: state.clone(), wake: wake.clone(), numbered: row.try_get("numbered")? };
-    let fresh_run = Some(RunId(row.try_get::<_, i64>("fresh_run")?.cast_unsigned()));
     let (entries, found) = (Vec::new(), Vec::new());
-    Ok((JobRow { name, owner, state, wake, fresh_run, entries, found }, stored))
+    Ok((JobRow { name, owner, state, wake, entries, found }, stored))
 }

@@ -9,8 +9,11 @@ use super::connection::{Connection, Statement};
 use super::database::{Database, Heartbeat};
 use super::error::ClusterError;
 use super::pruning::PruningThread;
-use crate::event::{NodeId, NodeState, NodeStatus, SharedJob};
+use crate::cluster::file::rules_digest;
+use crate::cluster::identity;
+use crate::control::{NodeState, NodeStatus};
 use crate::job::Job;
+use crate::policy::{JobState, NodeId};
 use crate::schedule::{Time, stable_hash};
 
 /// So many jobs are registered in one transaction.
@@ -28,6 +31,8 @@ const RENEW: &str = "
     ON CONFLICT (id) DO UPDATE
     SET file = $5, is_draining = $6, clock_offset_ms = $7, commits = greatest(node.commits, $8),
         seen = excluded.seen, expires = excluded.expires, is_gone = false";
+
+pub(super) const ALL_STATES: &str = "SELECT name, state FROM taskpool_jobs WHERE cluster = $1";
 
 pub(super) const PEERS: &str = "
     SELECT *, clock_timestamp() AS now FROM taskpool_nodes WHERE cluster = $1
@@ -56,6 +61,15 @@ const RETIRE: &str = "
         SELECT name FROM taskpool_jobs
         WHERE cluster = $1 AND files <> '{}'
           AND NOT files && ARRAY(SELECT file FROM taskpool_nodes WHERE cluster = $1 AND NOT is_gone)
+        ORDER BY name FOR UPDATE))";
+
+/// Every job of the file `$2`, or only those whose cursor is ahead of a clock that was set back.
+const WAKE_JOBS: &str = "
+    UPDATE taskpool_jobs SET due_at = 'epoch'
+    WHERE cluster = $1 AND name = ANY (ARRAY(
+        SELECT name FROM taskpool_jobs
+        WHERE cluster = $1 AND $2 = ANY (files) AND due_at > now()
+          AND ($3 OR (state ->> 'cursor')::timestamptz > now() + interval '1 second')
         ORDER BY name FOR UPDATE))";
 
 const FORGET_NODES: &str = "
@@ -96,14 +110,9 @@ fn lease_left(node: &Row) -> Result<TimeDelta, ClusterError> {
 }
 
 impl Database {
-    /// Takes the node's name, unless a node has it whose lease is good and whose process
-    /// `is_dead` cannot vouch for.
-    pub fn join(
-        config: ClusterConfig,
-        file: u64,
-        process: String,
-        is_dead: impl Fn(&str) -> bool,
-    ) -> Result<Self, ClusterError> {
+    /// Takes the node's name, unless a node has it whose lease is good and whose process is not
+    /// known to be dead.
+    pub fn join(config: ClusterConfig, file: u64, process: String) -> Result<Self, ClusterError> {
         let now = chrono::Utc::now().to_rfc3339();
         let id = stable_hash(&[&config.name, &config.node, &process, &now].map(|it| it.as_bytes()));
         let mut database = Self {
@@ -117,11 +126,11 @@ impl Database {
             config,
         };
         database.migrate()?;
-        database.take_name(is_dead)?;
+        database.take_name()?;
         Ok(database)
     }
 
-    fn take_name(&mut self, is_dead: impl Fn(&str) -> bool) -> Result<(), ClusterError> {
+    fn take_name(&mut self) -> Result<(), ClusterError> {
         let (cluster, node) = (self.config.name.clone(), self.config.node.clone());
         let nodes = self
             .connection
@@ -129,7 +138,7 @@ impl Database {
         for row in &nodes[1] {
             let seconds_left = lease_left(row)?.as_seconds_f64().ceil() as i64;
             let is_namesake = row.try_get::<_, &str>("name")? == node;
-            if is_namesake && seconds_left > 0 && !is_dead(row.try_get("process")?) {
+            if is_namesake && seconds_left > 0 && !identity::is_dead(row.try_get("process")?) {
                 return Err(ClusterError::DuplicateNode { cluster, node, seconds_left });
             }
         }
@@ -158,8 +167,8 @@ impl Database {
                 (self.connection.statement(REGISTER_JOBS).bind(self.heartbeat.file.cast_signed()))
                     .bind(is_loading)
                     .column(jobs, |job| job.name().to_owned())
-                    .column(jobs, |job| job.schedule().fingerprint().cast_signed())
-                    .column(jobs, |job| job.rules_digest().cast_signed());
+                    .column(jobs, |job| job.fingerprint().cast_signed())
+                    .column(jobs, |job| rules_digest(job).cast_signed());
             self.connection.transact([
                 self.connection.statement(LOCK),
                 self.renewal(),
@@ -175,19 +184,33 @@ impl Database {
     pub fn jobs_held_by(
         &mut self,
         nodes: &[NodeId],
-    ) -> Result<Vec<(String, SharedJob)>, ClusterError> {
+    ) -> Result<Vec<(String, JobState)>, ClusterError> {
         let sql = "SELECT name, state FROM taskpool_jobs WHERE cluster = $1 AND holders && $2";
         let [rows] =
             self.connection.transact([self.connection.statement(sql).column(nodes, |it| it.0)])?;
         rows.iter().map(named_state).collect()
     }
 
-    pub fn leave(&mut self) -> Result<(), ClusterError> {
+    /// Has jobs work out their next instants again: all of this node's, or those ahead of the clock.
+    pub fn wake_jobs(&mut self, all: bool) -> Result<(), ClusterError> {
+        let wake = self.connection.statement(WAKE_JOBS).bind(self.heartbeat.file.cast_signed());
+        self.connection.transact([wake.bind(all)]).map(drop)
+    }
+
+    /// Returns the jobs' watermarks.
+    pub fn leave(&mut self) -> Result<Vec<(String, Time)>, ClusterError> {
         let sql = "DELETE FROM taskpool_nodes WHERE cluster = $1 AND id = $2";
-        self.connection.transact([self.connection.statement(sql).bind(self.node.0)]).map(drop)
+        let leave = self.connection.statement(sql).bind(self.node.0);
+        let [_, jobs] = self.connection.transact([leave, self.connection.statement(ALL_STATES)])?;
+        let (jobs, now) =
+            (jobs.iter().map(named_state).collect::<Result<Vec<_>, _>>()?, chrono::Utc::now());
+        Ok(jobs
+            .into_iter()
+            .filter_map(|(job, state)| Some((job, state.watermark.at(now)?)))
+            .collect())
     }
 }
 
-pub(super) fn named_state(row: &Row) -> Result<(String, SharedJob), ClusterError> {
+pub(super) fn named_state(row: &Row) -> Result<(String, JobState), ClusterError> {
     Ok((row.try_get("name")?, row.try_get::<_, Json<_>>("state")?.0))
 }

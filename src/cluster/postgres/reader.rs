@@ -10,14 +10,13 @@ use super::config::ClusterConfig;
 use super::connection::{Connection, Statement};
 use super::error::ClusterError;
 use super::lock;
-use super::membership::{PEERS, Peer, named_state};
+use super::membership::{ALL_STATES, PEERS, Peer, named_state};
 use super::retention::attempt_id;
-use crate::event::{PoolRow, SharedJob, SharedRun};
-use crate::history::{EntryFilter, EntryKind, History, HistoryEntry, HistoryError, HistoryQuery};
+use crate::cluster::rows::PoolRow;
+use crate::history::{EntryFilter, History, HistoryEntry, HistoryError, HistoryQuery};
 use crate::history::{HistoryResult, LogPosition, LogRange, Piece, StoredEntry, StoredPiece};
 use crate::job::{RunId, Stream};
-
-const ALL_STATES: &str = "SELECT name, state FROM taskpool_jobs WHERE cluster = $1";
+use crate::policy::JobState;
 
 const BUSY_STATES: &str = "
     SELECT name, state FROM taskpool_jobs
@@ -53,7 +52,7 @@ pub struct ClusterReader(Mutex<Connection>);
 
 /// The cluster as `status` shows it.
 pub struct ClusterSnapshot {
-    pub jobs: FxHashMap<String, SharedJob>,
+    pub jobs: FxHashMap<String, JobState>,
     pub pools: Vec<PoolRow>,
     pub nodes: Vec<Peer>,
 }
@@ -123,8 +122,7 @@ impl History for ClusterReader {
 
     fn unfinished(&self, job: Option<&str>) -> HistoryResult<Vec<HistoryEntry>> {
         let jobs = self.select(BUSY_STATES, job, |it| it, named_state)?;
-        let runs = jobs.iter().flat_map(|(job, state)| state.runs.iter().map(move |it| (job, it)));
-        Ok(runs.filter(|(_, run)| !run.is_away()).map(|(job, run)| unfinished(job, run)).collect())
+        Ok(jobs.iter().flat_map(|(job, state)| state.live_entries(job)).collect())
     }
 
     fn past(&self, query: &HistoryQuery, limit: u32) -> HistoryResult<Vec<HistoryEntry>> {
@@ -176,13 +174,4 @@ fn run_number(run: Option<RunId>) -> Option<i64> {
 
 fn entry(row: &Row) -> Result<HistoryEntry, ClusterError> {
     Ok(row.try_get::<_, Json<_>>("entry")?.0)
-}
-
-fn unfinished(job: &str, run: &SharedRun) -> HistoryEntry {
-    let (time, kind) = match &run.holder {
-        Some(holder) => (holder.since, EntryKind::Running(run.as_past())),
-        None => (run.due, EntryKind::Waiting(run.as_past())),
-    };
-    let node = run.holder.as_ref().map(|holder| holder.name.clone());
-    HistoryEntry { node, ..HistoryEntry::new(job, time, run.due, kind) }
 }

@@ -9,8 +9,8 @@ use super::lock::NamedLock;
 use super::signals::Interruption;
 use crate::daemon::workers::{AttemptContext, AttemptRunner, Unread};
 use crate::job::{Attempt, Ending};
-use crate::policy::Input;
 use crate::process::{Attach, LaunchRequest, Launcher, Program};
+use crate::scheduler::Input;
 
 pub struct CommandRunner {
     launcher: Launcher,

@@ -7,16 +7,14 @@ use std::time::Duration;
 use super::exit::ExitReporter;
 use super::runner::CommandRunner;
 use super::signals::{SignalAction, SignalListener};
-use crate::daemon::decider::{Decider, Journal};
-use crate::daemon::inbox::{Inbox, Message};
+use crate::daemon::event_loop::{EventLoop, Journal};
 use crate::daemon::{StartError, cannot};
-use crate::event::{Event, EventKind, Recollection, Record};
+use crate::event::{Event, EventKind};
 use crate::job::{
     CatchUp, Command, FileSettings, JobSetBuilder, Retry, Settings, Stopping, Workers,
 };
-use crate::policy::{Input, Options, Sizing};
 use crate::schedule::{Calendar, Schedule, Time, Zone};
-use crate::sys;
+use crate::scheduler::{Inbox, Input, Message, Options, Record, RecoveredState, Sizing};
 
 #[derive(Clone, Copy)]
 pub enum Start {
@@ -46,29 +44,28 @@ pub fn run(
     let mut jobs = JobSetBuilder::default();
     jobs.push("once", Command::Argv(""), &schedule, &settings);
 
-    let (inbox, mail) = Inbox::new();
+    let (inbox, receiver) = Inbox::new();
     let act = move |action| match action {
         SignalAction::Shutdown => inbox.input(Input::Shutdown),
         SignalAction::Forward(request) => inbox.post(Message::Forward(request)),
-        SignalAction::ReapOrphans => {
-            inbox.post(Message::Question(Box::new(|_, _| sys::orphans::reap())))
-        }
+        SignalAction::ReapOrphans => inbox.post(Message::ReapOrphans),
         SignalAction::RereadClock => inbox.input(Input::ClockChanged),
     };
     signals.start(act).map_err(cannot("listen for signals"))?;
 
-    let past = Recollection { cursors: vec![cursor], clean_stop: true, ..Recollection::default() };
+    let past =
+        RecoveredState { cursors: vec![cursor], clean_stop: true, ..RecoveredState::default() };
     let sizing =
         Sizing { cpus: 1, workers: Some(Workers::Exactly(NonZeroU32::MIN)), max_workers: None };
     let options = Options {
         sizing,
         grace: None,
         jitter_seed: String::new(),
-        claims: false,
+        has_store: false,
         stay: false,
         cluster: false,
     };
-    Decider::new(jobs.build(FileSettings::default()), past, options, mail, runner)
+    EventLoop::new(jobs.build(FileSettings::default()), past, options, receiver, runner)
         .map_err(cannot("start the worker"))?
         .run(exit);
     Ok(())

@@ -48,6 +48,10 @@ fn every_key_reaches_the_settings() {
             kill_after: seconds(3),
         },
         retry: Retry {
+            on: crate::job::RetryOn {
+                outcomes: vec![crate::job::Outcome::Timeout].into(),
+                exit_codes: vec![75],
+            },
             retries: 5,
             delay: seconds(4),
             backoff: Backoff::new(3.0).unwrap(),

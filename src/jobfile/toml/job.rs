@@ -187,6 +187,7 @@ fn note_ineffective_keys(job: &SharedKeys, defaults: &SharedKeys, context: &mut 
         (job.retry_delay.key(), retries, "`retries`"),
         (job.retry_backoff.key(), retries, "`retries`"),
         (job.retry_max_delay.key(), retries, "`retries`"),
+        (job.retry_on.key(), retries, "`retries`"),
     ];
     for (key, is_met, needed) in needs {
         if let Some(key) = key.filter(|_| !is_met) {

@@ -9,7 +9,7 @@ use super::values::{
     Addresses, ByteSize, CatchUpMode, CommandLine, Count, DateTimeText, EnvTable, ExitCodes,
     FilePath, JobNames, Nice, NonZeroDuration, OptionalPeriod, OverlapMode, Shell, Url, UserName,
 };
-use crate::job::{Backoff, Dir, Log, OnShutdown, PoolIndex, Scope, StopSignal, Workers};
+use crate::job::{Backoff, Dir, Log, OnShutdown, PoolIndex, RetryOn, Scope, StopSignal, Workers};
 use crate::schedule::Zone;
 
 const MAX_WORKERS: u32 = Workers::LIMIT;
@@ -99,6 +99,9 @@ keys! {
         retry_backoff: Backoff,
         /// The longest wait before a retry. Default: 1h, or retry_delay if that is longer.
         retry_max_delay: Duration,
+        /// The outcomes and exit codes that are retried, such as ["timeout", 75]. "lost" may be
+        /// added. Default: ["failed", "timeout", "interrupted"].
+        retry_on: RetryOn,
         /// The exit codes that mean success. Default: only 0.
         success_codes: ExitCodes,
         /// Which of the instants missed while down or asleep are run afterwards. Default: none.

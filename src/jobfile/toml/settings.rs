@@ -85,6 +85,7 @@ impl Defaults {
             retries: pick!(self, job.retries).map_or(plain.retries, |count| count.0),
             delay,
             backoff: pick!(self, job.retry_backoff).copied().unwrap_or(plain.backoff),
+            on: pick!(self, job.retry_on).cloned().unwrap_or(plain.on),
             max_delay: pick!(self, job.retry_max_delay)
                 .copied()
                 .unwrap_or(plain.max_delay.max(delay)),

@@ -72,7 +72,11 @@ impl Channel {
             (Topic::Alert { .. }, _) => &[OnFailure, Webhook, MailTo],
             (_, Some(Outcome::Success)) if has_printed => &[Ping, OnSuccess, MailTo],
             (_, Some(Outcome::Success)) => &[Ping, OnSuccess],
-            (_, Some(outcome)) if has_printed && !outcome.is_failure() => &[Ping, MailTo],
+            (_, Some(outcome))
+                if has_printed && !notification.job.settings().is_failure(outcome) =>
+            {
+                &[Ping, MailTo]
+            }
             _ => &[Ping],
         }
     }

@@ -225,6 +225,7 @@ pub fn why_skipped(reason: SkipReason) -> &'static str {
         SkipReason::Replaced => "a newer run replaced it",
         SkipReason::Paused => "the job is paused",
         SkipReason::Cancelled => "it was cancelled",
+        SkipReason::Expired => "it waited through more than a day of downtime",
         SkipReason::Shutdown => "taskpool is shutting down",
         SkipReason::Removed => "a reload removed, disabled or rescheduled the job",
         SkipReason::Unclaimed => "its claim could not be stored",

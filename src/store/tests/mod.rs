@@ -12,6 +12,7 @@ use super::*;
 use crate::event::*;
 use crate::history::*;
 use crate::job::*;
+use crate::policy::JobState;
 use crate::schedule::{Calendar, Schedule, Time, Zone};
 
 /// Jobs that are due every so many seconds; one with no period is disabled.
@@ -34,6 +35,14 @@ fn at(second: i64) -> Time {
     Time::UNIX_EPOCH + TimeDelta::seconds(second)
 }
 
+fn stored(jobs: &Arc<JobSet>) -> StoredFile {
+    StoredFile { jobs: Arc::clone(jobs), is_cluster: false }
+}
+
+fn cursor(job: &Job, through: Time) -> Record {
+    Record::State(job.clone(), JobState::idle(job.fingerprint(), through).into())
+}
+
 fn event(time: Time, kind: EventKind) -> Record {
     Record::Event(Event { time, kind })
 }
@@ -43,7 +52,7 @@ struct TestStore {
     dir: Arc<TempDir>,
     set: Arc<JobSet>,
     store: Store,
-    loaded: Recollection,
+    loaded: RecoveredState,
     events: Receiver<StoreEvent>,
     next_run: u64,
 }
@@ -57,7 +66,8 @@ impl TestStore {
         let (sender, events) = mpsc::channel();
         let folder = StateFolder::named(dir.path()).unwrap();
         let notify = move |notice| drop(sender.send(notice));
-        let (store, loaded) = Store::open(folder, Holder::default(), &set, notify).unwrap();
+        let (store, loaded) =
+            Store::open(folder, Holder::default(), &stored(&set), notify).unwrap();
         let mut test = Self { dir, next_run: loaded.next_run, set, store, loaded, events };
         test.load(Arc::clone(&test.set), Utc::now());
         test
@@ -102,14 +112,16 @@ impl TestStore {
         let (job, run) = (self.job(job), RunId(self.next_run));
         self.next_run += 1;
         let (due, cause) = (at(run.0 as i64), Cause::Schedule);
-        let attempt = Attempt { job, run, due, number: 1, cause, last_success_due: None };
-        let cursor = Record::Cursor { job: attempt.job.clone(), through: due };
+        let attempt =
+            Attempt { job, run, due, number: 1, cause, last_success_due: None, start: None };
+        let cursor = cursor(&attempt.job, due);
         self.store.record(&[Record::Accepted(attempt.clone()), cursor]);
         attempt
     }
 
     fn start(&self, attempt: &Attempt, pid: i32) {
-        let (attempt, late) = (attempt.clone(), Duration::ZERO);
+        let start = Some(AttemptStart { time: at(7), worker: Some(3) });
+        let (attempt, late) = (Attempt { start, ..attempt.clone() }, Duration::ZERO);
         self.store.record(&[event(at(7), EventKind::Started { attempt, pid, late, worker: 3 })]);
     }
 
@@ -204,7 +216,7 @@ fn an_overflow_drops_and_counts_entries_but_keeps_the_cursor() {
     let job = test.job("a");
     let skips = (1..=30_000).flat_map(|second| {
         let (job, due, reason) = (job.clone(), at(second), SkipReason::Overlap);
-        let cursor = Record::Cursor { job: job.clone(), through: due };
+        let cursor = cursor(&job, due);
         [event(due, EventKind::Skipped { job, due, reason, run: None }), cursor]
     });
     test.store.record(&skips.collect::<Vec<_>>());

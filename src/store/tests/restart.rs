@@ -23,11 +23,14 @@ fn a_cursor_holds_only_while_the_schedule_is_the_same() {
 }
 
 #[test]
-fn a_job_that_a_reload_brings_back_has_missed_nothing() {
+fn a_job_that_has_left_the_file_keeps_its_cursor_until_the_scheduler_forgets_it() {
     let mut test = TestStore::new(TWO, Retention::default());
-    test.run("a", Outcome::Success, Utc::now(), b"");
-    test.load(jobs(&[("b", 1)], Retention::default()), at(100));
-    test.flush();
+    let job = test.accept("a").job;
+    let test = test.restart(&[("b", 1)]);
+    assert_eq!(test.loaded.absent["a"].cursor, Some(at(1)));
+    test.store.record(&[Record::State(job, Arc::default())]);
+    let mut test = test.restart(&[("b", 1)]);
+    assert!(test.loaded.absent.is_empty());
     test.load(jobs(TWO, Retention::default()), at(200));
     assert_eq!(test.restart(TWO).loaded.cursors[1], Some(at(200)));
 }
@@ -55,25 +58,27 @@ fn unfinished_runs_survive_with_their_processes() {
     child.kill().and_then(|()| child.wait()).unwrap();
 
     let survivors = test.loaded.survivors.iter();
-    let found: Vec<_> =
-        survivors.map(|it| (it.run.0, it.attempt, it.started, it.process)).collect();
+    let found: Vec<_> = survivors
+        .map(|it| (it.run.0, it.attempt, it.start.map(|it| it.time), it.process))
+        .collect();
     assert_eq!(
         found,
-        [(1, 1, None, None), (2, 1, Some(at(7)), Some(identity)), (3, 2, None, None)]
+        [
+            (1, 1, None, None),
+            (2, 1, Some(at(7)), Some(identity)),
+            (3, 2, None, None),
+            (4, 1, None, None)
+        ]
     );
-    let of_vanished = test.history(Some("b"), EntryFilter::All);
-    let [HistoryEntry { kind: EntryKind::Finished { end, .. }, .. }] = &of_vanished[..] else {
-        panic!("{of_vanished:?}")
-    };
-    assert_eq!(end.outcome, Outcome::Lost);
 }
 
 #[test]
 fn cursors_and_pauses_are_saved_from_a_database_whose_history_is_damaged() {
     let mut test = TestStore::new(TWO, Retention::default());
-    let memory = JobMemory { pause: Some(Pause { until: None }), ..JobMemory::default() };
+    let pause = serde_json::from_str(r#"{"until": null}"#).unwrap();
+    let state = JobState { pause, ..JobState::idle(test.job("a").fingerprint(), at(1)) };
     test.run("a", Outcome::Success, Utc::now(), b"");
-    test.store.record(&[Record::Memory { job: test.job("a"), memory: memory.clone().into() }]);
+    test.store.record(&[Record::State(test.job("a"), state.clone().into())]);
     let root = "SELECT rootpage FROM sqlite_schema WHERE name = 'history'";
     let page: u32 = test.reader().db.query_row(root, [], |row| row.get(0)).unwrap();
     test.store.close();
@@ -87,8 +92,7 @@ fn cursors_and_pauses_are_saved_from_a_database_whose_history_is_damaged() {
     assert!(matches!(test.events.recv().unwrap(), StoreEvent::Degraded(_)));
     assert_eq!(test.runs("b"), [run.0]);
     let test = test.restart(TWO);
-    assert_eq!(test.loaded.cursors[1], Some(at(1)));
-    assert_eq!(test.loaded.memories, [(test.job("a").index(), memory)]);
+    assert_eq!(test.loaded.states, [(test.job("a").index(), state)]);
 }
 
 #[test]
@@ -96,7 +100,7 @@ fn a_daemon_that_never_got_ready_leaves_the_last_stop_as_clean_as_it_was() {
     for was_clean in [true, false] {
         let TestStore { dir, set, store, .. } = TestStore::new(&[("a", 1)], Retention::default());
         let folder = store.folder.clone();
-        let open = || Store::open(folder.clone(), Holder::default(), &set, drop).unwrap();
+        let open = || Store::open(folder.clone(), Holder::default(), &stored(&set), drop).unwrap();
         store.close();
         if !was_clean {
             std::fs::write(folder.lock_file(), "{}").unwrap();

@@ -180,7 +180,7 @@ fn a_run_whose_retry_is_dropped_at_shutdown_still_pings_its_failure() {
     let keys =
         format!("command = 'exit 4'\nretries = 1\nretry_delay = '1h'\nping = '{}'", ping.url);
     let folder = one_run("job", &keys);
-    let mut daemon = folder.daemon(&[]);
+    let mut daemon = folder.daemon(&["--no-state"]);
     daemon.next("finished", "job");
     daemon.shut_down();
     assert_eq!(ping.paths(), ["/start", "/4"]);

@@ -158,7 +158,7 @@ fn reload_says_what_changed_or_why_nothing_did() {
 }
 
 #[test]
-fn a_job_that_a_reload_brings_back_remembers_its_last_success_but_not_its_pause() {
+fn a_job_that_a_reload_brings_back_remembers_its_last_success_and_its_pause() {
     let job = manual("a", "echo since=$TASKPOOL_LAST_SUCCESS_DUE", "");
     let folder = Folder::with_jobs(&job);
     let _daemon = folder.daemon(&[]);
@@ -168,7 +168,7 @@ fn a_job_that_a_reload_brings_back_remembers_its_last_success_but_not_its_pause(
         folder.write("jobs.toml", jobs);
         ends(&folder, "reload", 0);
     }
-    assert_eq!(job_status(&folder, "a")["paused"], false);
+    assert_eq!(job_status(&folder, "a")["paused"], true);
     assert_has(&ends(&folder, "trigger a --follow", 0).stdout, "since=2");
 }
 

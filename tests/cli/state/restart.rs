@@ -229,7 +229,7 @@ fn what_runs_show_of_the_workload_is_kept_for_the_next_start() {
     assert!(spin["cpu_share"].as_f64() > nap["cpu_share"].as_f64(), "{choice}");
 
     // How much of a CPU a run gets depends on the machine, so the share is put beyond doubt.
-    let busy = "UPDATE jobs SET memory = json_set(memory, '$.usage.cpu', 1000)";
+    let busy = "UPDATE jobs SET state = json_set(state, '$.usage.cpu', 1000)";
     database(&folder).execute(busy, []).unwrap();
     assert_eq!(evidence()["workload"], "cpu");
     assert_eq!(folder.daemon(&["--workers", "auto"]).events[0]["workload"], "cpu");

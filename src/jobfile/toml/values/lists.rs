@@ -5,7 +5,7 @@ use toml::de::DeValue;
 
 use super::quantities::integer;
 use super::texts::text;
-use crate::job::Command;
+use crate::job::{Command, Outcome, RetryOn};
 use crate::jobfile::diagnostics::ByteRange;
 use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
 
@@ -120,6 +120,34 @@ impl Value for ExitCodes {
         one_or_many(&json_schema!({ "type": "integer", "minimum": 0, "maximum": 255 }))
     }
 }
+
+impl Value for RetryOn {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
+        let (mut outcomes, mut exit_codes) = (Vec::new(), Vec::new());
+        for element in elements(item) {
+            let Some(word) = element.get_ref().as_str() else {
+                exit_codes.push(integer(element, 0..=255)? as u8);
+                continue;
+            };
+            let outcome = RETRIED_OUTCOMES.into_iter().find(|it| <&str>::from(it) == word);
+            outcomes.push(outcome.ok_or(
+                "write \"failed\", \"timeout\", \"interrupted\", \"lost\", or an exit code without quotes",
+            )?);
+        }
+        if outcomes.is_empty() && exit_codes.is_empty() {
+            return Err("list at least one outcome or exit code, or write `retries = 0`".into());
+        }
+        Ok(Self { outcomes: outcomes.into(), exit_codes })
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        let code = json_schema!({ "type": "integer", "minimum": 0, "maximum": 255 });
+        one_or_many(&json_schema!({ "anyOf": [{ "enum": RETRIED_OUTCOMES }, code] }))
+    }
+}
+
+const RETRIED_OUTCOMES: [Outcome; 4] =
+    [Outcome::Failed, Outcome::Timeout, Outcome::Interrupted, Outcome::Lost];
 
 /// A table whose keys are the names of environment variables.
 pub struct EnvTable<T>(pub Vec<(String, T)>);

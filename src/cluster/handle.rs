@@ -1,0 +1,133 @@
+//! The daemon's handle on its cluster: joining it, sending to the node, and reading what all nodes share.
+
+use std::sync::{Arc, PoisonError, mpsc};
+
+use super::file::ClusterFile;
+use super::identity;
+use super::node::{Node, OutageReason, PART};
+use super::pending::NodeMessage;
+use super::postgres::{ClusterConfig, ClusterError, ClusterReader, ClusterSnapshot, Database};
+use crate::control::{NodeState, Refusal, StatusReport};
+use crate::event::{Event, EventKind};
+use crate::history::{OutputQueue, Recorder};
+use crate::job::{Attempt, JobSet, Scope};
+use crate::policy::{Action, Reply};
+use crate::scheduler::{ClusterOutput, Inbox, Status};
+
+/// Sending never blocks, and the queue is still bounded: an attempt sends a few messages, and the
+/// node grants no more until it has dealt with them.
+#[derive(Clone)]
+pub struct Cluster {
+    pub node_name: String,
+    pub reader: Arc<ClusterReader>,
+    messages: mpsc::Sender<NodeMessage>,
+    output: Arc<OutputQueue>,
+    outage_reason: OutageReason,
+}
+
+impl From<ClusterError> for Refusal {
+    fn from(error: ClusterError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl Cluster {
+    /// The node takes its first work once the scheduler answers its first question.
+    pub fn join(
+        config: ClusterConfig,
+        jobs: &Arc<JobSet>,
+        inbox: &Inbox,
+    ) -> Result<Self, ClusterError> {
+        let file = ClusterFile::new(Arc::clone(jobs), None, chrono::Utc::now());
+        let database = Database::join(config.clone(), file.digest, identity::own())?;
+        let (sender, messages) = mpsc::channel();
+        let cluster = Self {
+            node_name: config.node.clone(),
+            reader: Arc::new(ClusterReader::new(&config)),
+            messages: sender,
+            // The node finds output when it next polls. It takes no new runs while it is behind.
+            output: OutputQueue::new(usize::MAX, || ()),
+            outage_reason: OutageReason::default(),
+        };
+        let (output, outage_reason) =
+            (Arc::clone(&cluster.output), Arc::clone(&cluster.outage_reason));
+        let node =
+            Node::new((config, database, file), inbox.clone(), messages, output, outage_reason);
+        let thread = std::thread::Builder::new().name("cluster".into());
+        thread.spawn(move || node.run()).map_err(ClusterError::Thread)?;
+        Ok(cluster)
+    }
+
+    pub fn tell(&self, output: ClusterOutput) {
+        self.send(NodeMessage::Scheduler(output));
+    }
+
+    pub fn see(&self, event: &Event) {
+        if matches!(event.kind, EventKind::State { .. } | EventKind::Reloaded { .. }) {
+            self.send(NodeMessage::Wake);
+        }
+    }
+
+    /// A place for the attempt's output, if it is the cluster's.
+    pub fn recorder(&self, attempt: &Attempt) -> Option<Recorder> {
+        attempt.is_from_the_cluster().then(|| self.output.recorder(attempt))?
+    }
+
+    /// Returns once the action is committed.
+    pub fn act(&self, job: &str, action: Action) -> Result<Reply, Refusal> {
+        self.check_outage().map_err(Refusal::Failed)?;
+        let (responder, reply) = mpsc::sync_channel(1);
+        self.send(NodeMessage::Act(job.to_owned(), action, responder));
+        reply.recv().or(Err(Refusal::ShuttingDown))?.map_err(Refusal::Failed)
+    }
+
+    /// Reports the cluster's view of its jobs, pools and nodes in place of this host's. With the
+    /// database away, it is what this host knows.
+    pub fn report(&self, mut status: Status) -> StatusReport {
+        let snapshot =
+            self.check_outage().and_then(|()| self.reader.snapshot().map_err(|it| it.to_string()));
+        let ClusterSnapshot { mut jobs, pools, nodes } = match snapshot {
+            Ok(snapshot) => snapshot,
+            Err(reason) => {
+                return StatusReport {
+                    degraded: vec![format!("{PART}: {reason}")],
+                    ..status.into()
+                };
+            }
+        };
+        for job in &mut status.jobs {
+            let settings = status.set.settings(job.index);
+            if let Some(state) =
+                jobs.remove(status.set.name(job.index)).filter(|_| settings.scope == Scope::Cluster)
+            {
+                job.next_due = state.next.map(|next| next.due).filter(|_| settings.enabled);
+                job.state = Some(Arc::new(state));
+            }
+        }
+        for pool in &mut status.pools {
+            if let Some(row) = pools.iter().find(|row| Some(&row.name) == pool.name.as_ref()) {
+                let holders = row.holders().count();
+                pool.busy = pool.busy.max(holders as u32);
+                pool.waiting += (row.places.len() - holders) as u32;
+            }
+        }
+        // Nodes of one name are in the order of their starts, and a lost one is of no interest once replaced.
+        let mut nodes = Vec::from_iter(nodes.into_iter().rev().map(|peer| peer.status));
+        nodes.dedup_by(|older, newer| older.name == newer.name && older.state == NodeState::Lost);
+        nodes.reverse();
+        StatusReport { nodes, ..status.into() }
+    }
+
+    fn check_outage(&self) -> Result<(), String> {
+        self.outage_reason
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+            .map_or(Ok(()), Err)
+    }
+
+    fn send(&self, message: NodeMessage) {
+        // This fails only once the node has left.
+        _ = self.messages.send(message);
+    }
+}

@@ -1,0 +1,432 @@
+//! The loop of the node's thread: run transactions, ride out the database's absence, and leave.
+
+use std::mem;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use chrono::Utc;
+use taskpool::RunState;
+
+use super::file::ClusterFile;
+use super::leaders::LeaderWatch;
+use super::pass::{PassResult, SchedulingPass};
+use super::peers::{PeerMonitor, RENEWALS};
+use super::pending::{HeldAttempt, NodeMessage, PendingWork};
+use super::poll_timer::{OVERDUE, PollTimer, TransactionSummary};
+use super::postgres::{ClusterConfig, ClusterError, CommitRequest, Database, LockRequest, Peer};
+use crate::event::EventKind;
+use crate::history::OutputQueue;
+use crate::job::Job;
+use crate::policy::{Command, JobState, NodeId, StopCause};
+use crate::schedule::Time;
+use crate::scheduler::{ClusterInput, FreeWorkers, Inbox, Input, Message, Moment};
+
+/// The name that `degraded` and `recovered` give the database.
+pub const PART: &str = "cluster";
+/// The wait before the database is tried again doubles from the first to the second.
+const BACK_OFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+/// How long a daemon that is otherwise done waits for the database, to report its last runs.
+const LAST_REPORT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a full pool that may grow is asked again whether it has.
+const GROWTH_POLL: Duration = Duration::from_millis(10);
+/// A transaction takes no more runs than this, so that it is short and a burst spreads over the nodes.
+const RUNS_PER_TRANSACTION: u32 = 64;
+
+/// Why the database cannot be used, while that is so.
+pub type OutageReason = Arc<Mutex<Option<String>>>;
+
+pub struct Node {
+    config: ClusterConfig,
+    database: Database,
+    file: ClusterFile,
+    inbox: Inbox,
+    messages: mpsc::Receiver<NodeMessage>,
+    pending: PendingWork,
+    timer: PollTimer,
+    peers: PeerMonitor,
+    leaders: LeaderWatch,
+    registration: Option<Registration>,
+    /// Jobs for which a named pool has a worker.
+    next_in_pools: Vec<String>,
+    /// What was decided by a transaction that may or may not have committed, and when it began.
+    unconfirmed: Option<(PassResult, Moment)>,
+    /// By the database's clock: since when it has been there without a break, and its latest reading.
+    connected: Option<(Time, Time)>,
+    outage: Option<Outage>,
+    outage_reason: OutageReason,
+}
+
+/// Why the database has yet to hear of this node's jobs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Registration {
+    /// Other nodes, or the database's clock, may have changed things.
+    Review,
+    NewFile,
+    /// The same file again, so perhaps it is a time zone's rules that have changed.
+    SameFile,
+}
+
+struct Outage {
+    next_try: Instant,
+    back_off: Duration,
+    /// When to stop waiting, once the daemon has nothing else to do.
+    give_up: Option<Instant>,
+}
+
+impl Node {
+    pub fn new(
+        (config, database, file): (ClusterConfig, Database, ClusterFile),
+        inbox: Inbox,
+        messages: mpsc::Receiver<NodeMessage>,
+        output: Arc<OutputQueue>,
+        outage_reason: OutageReason,
+    ) -> Self {
+        Self {
+            pending: PendingWork::new(output),
+            timer: PollTimer::new(config.lease / RENEWALS),
+            peers: PeerMonitor::new(config.lease),
+            leaders: LeaderWatch::default(),
+            registration: Some(Registration::NewFile),
+            next_in_pools: Vec::new(),
+            unconfirmed: None,
+            connected: None,
+            outage: None,
+            config,
+            database,
+            file,
+            inbox,
+            messages,
+            outage_reason,
+        }
+    }
+
+    pub fn run(mut self) {
+        // The answer comes after every command of the scheduler's earlier decisions.
+        while let Some(free) = self.inbox.ask(|it| Message::FreeWorkers(self.timer.is_behind(), it))
+        {
+            self.messages.try_iter().for_each(|message| _ = self.pending.accept(message));
+            let (is_ending, is_stopping) =
+                (free.is_done && !free.is_open(), free.state == RunState::Stop);
+            let next = match self.outage.as_ref().map(|outage| outage.next_try) {
+                Some(next_try) if next_try > Instant::now() => Some(next_try),
+                _ => self.step(free).unwrap_or_else(|error| Some(self.note_failure(&error))),
+            };
+            match next {
+                Some(_) if is_ending && self.gives_up(is_stopping) => return,
+                Some(time) => self.wait_until(time),
+                None => return,
+            }
+        }
+    }
+
+    /// Does what is due. Returns when to look again, or `None` once the node has left.
+    fn step(&mut self, free: FreeWorkers) -> Result<Option<Instant>, ClusterError> {
+        let is_recovering = self.outage.is_some();
+        if is_recovering {
+            self.reconnect()?;
+        }
+        self.register(&free)?;
+        let is_busy = !self.pending.held.is_empty();
+        let is_idle = free.is_done && self.pending.is_empty() && !is_busy;
+        let may_end = is_idle && free.is_open() && self.timer.sees_nothing_ahead();
+        let has_run_out = may_end && !self.database.has_future()?;
+        if has_run_out && self.pass_on_last_successes()? {
+            return Ok(Some(Instant::now()));
+        }
+        if has_run_out || (is_idle && !free.is_open()) {
+            let watermarks = self.database.leave()?;
+            self.tell(ClusterInput::Watermarks(watermarks));
+            return Ok(None);
+        }
+        if let Some(end) = self.timer.batch_wait().filter(|_| is_busy) {
+            return Ok(Some(end));
+        }
+        let next = self.timer.next_transaction(&free, is_busy);
+        let is_last = free.is_done && !free.is_open() && !self.pending.is_empty();
+        if is_last || is_recovering || self.pending.is_urgent() || next <= Instant::now() {
+            self.transact(free)?;
+            if self.outage.take().is_some() && self.set_outage_reason(None).is_some() {
+                self.inbox.report(EventKind::Recovered { part: PART });
+            }
+            return Ok(Some(Instant::now()));
+        }
+        Ok(Some(if free.may_grow { next.min(Instant::now() + GROWTH_POLL) } else { next }))
+    }
+
+    /// Locks rows, applies the rules to them, commits, and acts on what was decided.
+    fn transact(&mut self, mut free: FreeWorkers) -> Result<(), ClusterError> {
+        if !self.pending.fill_batch() {
+            // Otherwise output could pile up faster than the database takes it.
+            free.in_pool.fill(0);
+        }
+        let request = self.lock_request(&free);
+        let mut locked = self.database.lock(&request, |rows| self.file.pools_for(rows))?;
+        let (now, clock_offset, began) =
+            (locked.now, self.database.heartbeat.clock_offset, free.now);
+        let (since, latest) = self.connected.unwrap_or((now, now));
+        if now + Duration::from_secs(1) < latest {
+            self.registration = self.registration.max(Some(Registration::Review));
+        }
+        self.connected = Some((since.min(now), now));
+        let (batch, held) = (&self.pending.batch, &self.pending.held);
+        let pass = SchedulingPass {
+            file: &self.file,
+            cluster: &self.config.name,
+            node: (self.database.node(), &self.config.node),
+            now,
+            clock_offset,
+            connected_since: since,
+            free: &mut free,
+            new_run_id: &mut || self.database.new_run_id(&mut locked.run_ids),
+            busy_with: &|| held.values().map(|it| it.attempt.job.clone()).collect(),
+            result: PassResult::default(),
+        };
+        let result = pass.run(&mut locked.rows, &mut locked.pools, &batch.commands);
+        std::mem::replace(&mut locked.run_ids, Ok(Vec::new()))?;
+
+        let closed_lanes = free.closed_lanes();
+        let commit = CommitRequest {
+            output: &batch.output,
+            gone: &batch.gone,
+            jobs: &self.file.jobs,
+            lists_nodes: self.peers.is_due(&self.database.heartbeat),
+            closed_lanes: &closed_lanes,
+        };
+        let mut committed = match self.database.commit(&locked, &commit) {
+            Ok(committed) => committed,
+            Err(error) => {
+                self.unconfirmed = Some((result, began));
+                return Err(error);
+            }
+        };
+        let has_filled_up = result.grants.len() > 1 && closed_lanes != request.closed_lanes;
+        self.carry_out(result, began);
+        let locked_states = locked.rows.iter().map(|row| (&row.name, &row.state));
+        let watched = locked.watched.iter().map(|(name, state)| (name, state));
+        watched.chain(locked_states).for_each(|(job, state)| self.observe(job, state));
+
+        self.next_in_pools = mem::take(&mut committed.next_in_pools);
+        let has_pool_work = self.next_in_pools.iter().any(|job| !request.named.contains(job))
+            || (committed.made_progress && !self.next_in_pools.is_empty());
+        self.timer.record(TransactionSummary {
+            committed: &committed,
+            clock: (now, clock_offset),
+            has_pool_work: has_pool_work && self.startable_in_pools(&free).next().is_some(),
+            other_nodes: self.peers.other_nodes,
+            closed_lanes,
+            has_filled_up,
+            has_watched: !request.watched.is_empty(),
+        });
+        self.review_peers(&committed.peers)
+    }
+
+    fn lock_request(&self, free: &FreeWorkers) -> LockRequest {
+        let batch = &self.pending.batch;
+        let (mut named, mut acted_on) =
+            (Vec::from_iter(self.startable_in_pools(free).cloned()), Vec::new());
+        named.extend(batch.output.iter().map(|output| output.job.name().to_owned()));
+        for (job, command) in &batch.commands {
+            named.push(job.clone());
+            match command {
+                Command::Ended(_) => {
+                    named.extend(self.file.followers(job).map(|it| it.name().to_owned()))
+                }
+                Command::Act(_) => acted_on.push(job.clone()),
+                _ => {}
+            }
+        }
+        let held = self.pending.held.values().map(|held| held.attempt.job.name());
+        let watched = held.chain(self.leaders.names()).filter(|_| self.timer.is_time_to_watch());
+        let is_in_a_burst = free.is_fair && free.in_pool[0] > 0 && self.timer.is_behind();
+        LockRequest {
+            named,
+            acted_on,
+            free_workers: free.total().min(RUNS_PER_TRANSACTION),
+            closed_lanes: free.closed_lanes(),
+            punctual: is_in_a_burst.then(|| self.file.frequent.clone()),
+            overdue_by: (free.is_open() && self.timer.expects_overdue()).then_some(OVERDUE),
+            watched: watched.map(str::to_owned).collect(),
+        }
+    }
+
+    /// The jobs whose turn it is in their pools, and that this node has a worker for.
+    fn startable_in_pools<'a>(&'a self, free: &'a FreeWorkers) -> impl Iterator<Item = &'a String> {
+        self.next_in_pools
+            .iter()
+            .filter(|job| self.file.job(job).is_some_and(|job| free.fits(&job)))
+    }
+
+    /// Acts on a transaction that has committed.
+    fn carry_out(&mut self, PassResult { events, grants, replies }: PassResult, began: Moment) {
+        for grant in &grants {
+            let held = HeldAttempt { attempt: grant.attempt.clone(), running: None };
+            self.pending.held.insert(grant.attempt.run, held);
+        }
+        if !grants.is_empty() {
+            self.tell(ClusterInput::Granted { grants, asked: began });
+        }
+        events.into_iter().for_each(|event| self.inbox.report(event));
+        let responders = mem::take(&mut self.pending.batch).responders.into_iter();
+        // Whoever asked may have gone.
+        responders.zip(replies).for_each(|(responder, reply)| _ = responder.send(Ok(reply)));
+        if let Some(error) = self.database.take_pruning_error() {
+            let message = format!("the cluster's history was not pruned: {error}");
+            self.inbox.report(EventKind::Note { message });
+        }
+    }
+
+    /// Acts on what other nodes have written in a job's row.
+    fn observe(&mut self, job: &str, state: &JobState) {
+        for run in &state.runs {
+            let held = self.pending.held.get(&run.id).filter(|it| it.attempt.number == run.attempt);
+            let Some((held, holder)) = held.zip(run.holder()) else { continue };
+            if holder.stop == Some(StopCause::Cancelled) {
+                self.tell(ClusterInput::Cancel(run.id));
+            }
+            if let Some(running) = held.running.clone().filter(|_| holder.is_away) {
+                self.pending.push(job, running);
+            }
+        }
+        self.pass_on_success(job, state);
+    }
+
+    /// The cluster's last run may have ended since the last transaction, with host jobs to follow it.
+    fn pass_on_last_successes(&mut self) -> Result<bool, ClusterError> {
+        let leaders = self.database.states(self.leaders.names().map(str::to_owned).collect())?;
+        Ok(leaders.iter().filter(|(job, state)| self.pass_on_success(job, state)).count() > 0)
+    }
+
+    /// Returns whether the job has a new success that host jobs run after.
+    fn pass_on_success(&mut self, job: &str, state: &JobState) -> bool {
+        let Some(due) = self.leaders.new_success(job, state) else { return false };
+        self.tell(ClusterInput::Succeeded { leader: job.to_owned(), due });
+        true
+    }
+
+    fn review_peers(&mut self, peers: &[Peer]) -> Result<(), ClusterError> {
+        if peers.is_empty() {
+            return Ok(());
+        }
+        let review = self.peers.review(peers, self.database.node());
+        review.notes.into_iter().for_each(|message| self.inbox.report(EventKind::Note { message }));
+        self.registration =
+            self.registration.max(review.needs_registration.then_some(Registration::Review));
+        if !review.dead.is_empty() {
+            self.lose_runs_of(&review.dead)?;
+            self.pending.batch.gone = review.dead;
+        }
+        Ok(())
+    }
+
+    /// Tells the database of a new file, or that the node is draining.
+    fn register(&mut self, free: &FreeWorkers) -> Result<(), ClusterError> {
+        if !Arc::ptr_eq(&self.file.jobs, &free.jobs) {
+            let file = ClusterFile::new(Arc::clone(&free.jobs), Some(&self.file), Utc::now());
+            let is_same = mem::replace(&mut self.file, file).digest == self.file.digest;
+            self.registration =
+                Some(if is_same { Registration::SameFile } else { Registration::NewFile });
+        }
+        let heartbeat = &mut self.database.heartbeat;
+        (heartbeat.file, heartbeat.is_draining) = (self.file.digest, !free.is_open());
+        if let Some(registration) = self.registration {
+            let jobs: Vec<Job> = self.file.cluster_jobs().collect();
+            self.database.register_jobs(&jobs, registration > Registration::Review)?;
+            self.database.wake_jobs(registration == Registration::SameFile)?;
+            self.leaders.follow(&self.file);
+            self.registration = None;
+            self.timer.hurry();
+        }
+        Ok(())
+    }
+
+    fn reconnect(&mut self) -> Result<(), ClusterError> {
+        self.database.migrate()?;
+        let has_committed = self.database.resolve_commit()?;
+        if let Some((result, began)) = self.unconfirmed.take().filter(|_| has_committed) {
+            self.carry_out(result, began);
+        }
+        self.peers.note_break();
+        self.connected = None;
+        self.registration.get_or_insert(Registration::Review);
+        // After a failover to a replica that was behind, runs that are long over can be back.
+        self.lose_runs_of(&[self.database.node()])
+    }
+
+    /// Records as lost the runs that `nodes` have in the database, and this node does not know.
+    fn lose_runs_of(&mut self, nodes: &[NodeId]) -> Result<(), ClusterError> {
+        for (job, state) in self.database.jobs_held_by(nodes)? {
+            for run in state.runs.iter().filter(|run| !run.is_away()) {
+                let node = nodes.iter().find(|&&node| run.is_held_by(node));
+                if let Some(&node) = node.filter(|_| !self.pending.knows(run.id)) {
+                    self.pending.push(&job, Command::Lose(run.id, node));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when to try again: the first time at once, since connections do get closed.
+    fn note_failure(&mut self, error: &ClusterError) -> Instant {
+        let now = Instant::now();
+        let Some(outage) = &mut self.outage else {
+            self.outage = Some(Outage { next_try: now, back_off: BACK_OFF.0, give_up: None });
+            return now;
+        };
+        let longest = BACK_OFF.1.min(self.config.lease / RENEWALS);
+        outage.next_try = now + outage.back_off;
+        outage.back_off = (outage.back_off * 2).min(longest);
+        let next_try = outage.next_try;
+        self.pending.refuse_actions(&error.to_string());
+        let reason = format!("{error}; no cluster job starts here until it is back");
+        if self.set_outage_reason(Some(reason.clone())).is_none() {
+            self.inbox.report(EventKind::Degraded { part: PART, reason });
+        }
+        next_try
+    }
+
+    fn set_outage_reason(&self, reason: Option<String>) -> Option<String> {
+        mem::replace(&mut self.outage_reason.lock().unwrap_or_else(PoisonError::into_inner), reason)
+    }
+
+    /// Whether a daemon that has nothing else to do should stop waiting for the database.
+    fn gives_up(&mut self, is_stopping: bool) -> bool {
+        let has_news = !self.pending.is_empty() || self.unconfirmed.is_some();
+        let Some(outage) = self.outage.as_mut().filter(|it| it.back_off > BACK_OFF.0) else {
+            return false;
+        };
+        let time = *outage.give_up.get_or_insert_with(|| Instant::now() + LAST_REPORT_TIMEOUT);
+        let gives_up = !has_news || is_stopping || time <= Instant::now();
+        if gives_up && has_news {
+            let message = "the cluster could not be told of this node's last runs, and will record them as lost";
+            self.inbox.report(EventKind::Note { message: message.to_owned() });
+        }
+        gives_up
+    }
+
+    /// Returns early for a message that cannot wait.
+    fn wait_until(&mut self, time: Instant) {
+        while let Ok(message) =
+            self.messages.recv_timeout(time.saturating_duration_since(Instant::now()))
+        {
+            if self.pending.accept(message) {
+                return;
+            }
+        }
+    }
+
+    fn tell(&self, input: ClusterInput) {
+        self.inbox.input(Input::Cluster(input));
+    }
+}
+
+/// The scheduler waits to hear that the node has left, also if a bug ends the thread.
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let reason = "a bug has taken this node out of the cluster".to_owned();
+            self.set_outage_reason(Some(reason.clone()));
+            self.inbox.report(EventKind::Degraded { part: PART, reason });
+        }
+        self.tell(ClusterInput::Left);
+    }
+}
