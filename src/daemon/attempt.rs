@@ -11,7 +11,9 @@ use crate::cluster::Cluster;
 use crate::event::EventKind;
 use crate::history::Recorder;
 use crate::job::{Attempt, Ending, Log, Stream};
-use crate::process::{Attach, BackgroundOutput, LaunchRequest, Launcher, OutputSink, Program};
+use crate::process::{
+    Attach, BackgroundOutput, CredentialMask, LaunchRequest, Launcher, OutputSink, Program,
+};
 use crate::schedule::Time;
 use crate::scheduler::Input;
 use crate::sinks::console::{Console, Printer};
@@ -57,6 +59,9 @@ impl AttemptRunner for JobRunner {
                 stdin: settings.launch.stdin.as_deref().unwrap_or("").as_bytes(),
             },
         };
+        // Read before the start, since the run may replace its own `env_file`.
+        let mask =
+            settings.alerts.as_ref().map(|_| self.launcher.credential_mask(&settings.launch));
         let running = match self.launcher.start(&request, &context.control) {
             Ok(running) => running,
             Err(error) => return (error.into_ending(), false),
@@ -79,7 +84,7 @@ impl AttemptRunner for JobRunner {
         };
         let mut exit = running.supervise(&mut output);
         let RunOutput { mut writers, tail, withheld, .. } = output;
-        exit.ending.tail = tail.map(Tail::into_text);
+        exit.ending.tail = tail.zip(mask).map(|(tail, mask)| tail.into_text(&mask));
         let succeeded = exit.ending.exit_code.is_some_and(|code| settings.is_success(code));
         if let Some(withheld) = withheld.filter(|_| !succeeded || exit.was_stopped) {
             writers.print_withheld(withheld, || exit.was_stopped || context.control.has_requests());
@@ -184,8 +189,9 @@ impl Tail {
         }
     }
 
-    fn into_text(self) -> Arc<[u8]> {
+    fn into_text(self, mask: &CredentialMask) -> Arc<[u8]> {
         let text: Vec<u8> = self.chunks.into_iter().flat_map(|(.., lines)| lines).collect();
+        let text = mask.apply(&text);
         let excess = text.len().saturating_sub(self.limit);
         let line_start =
             memchr::memchr(b'\n', &text[excess..text.len().saturating_sub(1).max(excess)]);

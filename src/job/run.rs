@@ -140,7 +140,7 @@ pub struct Ending {
     /// Why nothing was started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// The end of the output, secrets masked. Kept only for jobs that have alert settings.
+    /// The end of the output, credentials masked. Kept only for jobs that have alert settings.
     #[serde(skip)]
     pub tail: Option<Arc<[u8]>>,
 }

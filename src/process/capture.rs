@@ -84,16 +84,18 @@ impl Capture {
     }
 
     pub(super) fn close(&mut self, stream: Stream, sink: &mut dyn OutputSink) {
-        self.finish_line(stream, sink);
-        self.pipes.retain(|pipe| pipe.stream != stream);
+        for mut pipe in self.pipes.extract_if(.., |pipe| pipe.stream == stream) {
+            pass_on(&mut pipe.unfinished, &self.mask, Text::Final, |it| sink.write(stream, it));
+        }
     }
 
-    /// Passes on a last line that has no newline, and frees the buffer.
-    pub(super) fn finish_line(&mut self, stream: Stream, sink: &mut dyn OutputSink) {
-        for pipe in self.pipes.iter_mut().filter(|pipe| pipe.stream == stream) {
-            pass_on(&mut std::mem::take(&mut pipe.unfinished), &self.mask, Text::Final, |lines| {
-                sink.write(stream, lines);
-            });
+    /// Passes on last lines that have no newline, and frees the buffers. What may be the start of
+    /// a secret is kept, since a background process can still write the rest.
+    pub(super) fn finish_lines(&mut self, sink: &mut dyn OutputSink) {
+        for pipe in &mut self.pipes {
+            let mut text = std::mem::take(&mut pipe.unfinished);
+            pipe.unfinished = text.drain(self.mask.before_partial_secret(&text)..).collect();
+            pass_on(&mut text, &self.mask, Text::Final, |lines| sink.write(pipe.stream, lines));
         }
     }
 }
@@ -180,6 +182,13 @@ mod tests {
                 let pieces = pieces(line.as_bytes(), read_size, &["hunter2", "hunter2-long"]);
                 assert!(pieces.concat() == masked.as_bytes(), "{before}, {read_size}");
             }
+        }
+    }
+
+    #[test]
+    fn a_short_secret_is_masked_whatever_blank_lines_are_beside_it() {
+        for secret in ["\nabc", "abc\n \n"] {
+            assert_eq!(pieces(b"<abc>\n", 9, &[secret]).concat(), b"<***>\n");
         }
     }
 

@@ -12,6 +12,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Uid, geteuid};
 
+use super::credentials::CredentialMask;
 use super::environment::{Environment, Variables};
 use super::mask::Mask;
 use super::prepare::{ProcessSetup, find_user};
@@ -133,6 +134,21 @@ impl Launcher {
             environment.own.set(name, value)?;
         }
         Ok((environment, mask))
+    }
+
+    /// Hides the credentials among the variables that a process with these settings would get.
+    /// A user or a file that cannot be read now is left out.
+    pub fn credential_mask(&self, settings: &Launch) -> CredentialMask {
+        let login = |name| Environment::login(&find_user(name).ok()?).ok();
+        let login = settings.user.as_deref().and_then(login);
+        let mut environment = login.unwrap_or_else(|| Environment::on_top_of(&self.inherited));
+        let _ = settings.env_file.as_ref().map(|path| environment.add_env_file(path));
+        let entries = environment.entries();
+        let variables = entries.iter().filter_map(|entry| entry.to_str().ok()?.split_once('='));
+        let mut mask = CredentialMask::default();
+        variables.for_each(|(name, value)| mask.add_variable(name, value));
+        settings.env.assignments().for_each(|(name, value)| mask.add_variable(name, value));
+        mask
     }
 
     fn empty_input(&self) -> io::Result<BorrowedFd<'_>> {

@@ -5,6 +5,7 @@
 mod background;
 mod capture;
 mod control;
+mod credentials;
 mod env_file;
 mod environment;
 mod error;
@@ -19,6 +20,7 @@ mod tree;
 pub use background::BackgroundOutput;
 pub use capture::{Capture, OutputSink};
 pub use control::{ProcessControl, SignalRequest};
+pub use credentials::CredentialMask;
 pub use error::LaunchError;
 pub use launch::{Attach, LaunchRequest, Launcher};
 pub use spawner::Program;

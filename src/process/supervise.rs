@@ -232,7 +232,6 @@ impl<'a> Running<'a> {
                     bytes = bytes.saturating_sub(self.capture.read(stream, sink).max(1) as u64);
                 }
             }
-            self.capture.finish_line(stream, sink);
         }
         if self.capture.is_open() {
             let ready = self.wait(Some(Duration::ZERO));
@@ -240,6 +239,7 @@ impl<'a> Running<'a> {
                 self.capture.close(stream, sink);
             }
         }
+        self.capture.finish_lines(sink);
     }
 
     fn reap(&self) -> Ending {

@@ -1,6 +1,7 @@
 //! Who is told of a run, and what they are told.
 
 mod commands;
+mod masking;
 mod receiver;
 mod requests;
 
