@@ -94,6 +94,10 @@ fn show(screen: &mut Screen, report: &StatusReport, height: usize) -> io::Result
     for reason in &report.degraded {
         screen.line(BAD, format_args!("degraded: {reason}"))?;
     }
+    if report.undelivered_alerts > 0 {
+        let alerts = counted(report.undelivered_alerts, "undelivered alert");
+        screen.line(DOUBTFUL, format_args!("still trying: {alerts}"))?;
+    }
     if report.jobs.is_empty() {
         return Ok(());
     }
@@ -101,6 +105,7 @@ fn show(screen: &mut Screen, report: &StatusReport, height: usize) -> io::Result
 
     let room = height
         .saturating_sub(report.pools.len() + report.nodes.len() + report.degraded.len() + 6)
+        .saturating_sub(usize::from(report.undelivered_alerts > 0))
         .max(1);
     let rows: Vec<_> = report.jobs.iter().take(room).map(|job| row(job, now)).collect();
     let columns = [

@@ -2,17 +2,19 @@
 
 use std::sync::{Arc, PoisonError, mpsc};
 
+use super::alerts::ClusterAlerts;
 use super::file::ClusterFile;
 use super::identity;
 use super::node::{Node, OutageReason, PART};
-use super::pending::NodeMessage;
+use super::pending::{NodeMessage, PendingWork};
 use super::postgres::{ClusterConfig, ClusterError, ClusterReader, ClusterSnapshot, Database};
 use crate::control::{NodeState, Refusal, StatusReport};
-use crate::event::{Event, EventKind};
+use crate::event::{AlertChange, Event, EventKind};
 use crate::history::{OutputQueue, Recorder};
 use crate::job::{Attempt, JobSet, Scope};
 use crate::policy::{Action, Reply};
 use crate::scheduler::{ClusterOutput, Inbox, Status};
+use crate::sinks::alerts::{AlertSink, AlertStore};
 
 /// Sending never blocks, and the queue is still bounded: an attempt sends a few messages, and the
 /// node grants no more until it has dealt with them.
@@ -37,6 +39,7 @@ impl Cluster {
         config: ClusterConfig,
         jobs: &Arc<JobSet>,
         inbox: &Inbox,
+        alerts: &AlertSink,
     ) -> Result<Self, ClusterError> {
         let file = ClusterFile::new(Arc::clone(jobs), None, chrono::Utc::now());
         let database = Database::join(config.clone(), file.digest, identity::own())?;
@@ -51,8 +54,10 @@ impl Cluster {
         };
         let (output, outage_reason) =
             (Arc::clone(&cluster.output), Arc::clone(&cluster.outage_reason));
+        let alerts = ClusterAlerts::new(alerts.clone(), Arc::new(cluster.clone()));
+        let pending = PendingWork::new(output, alerts);
         let node =
-            Node::new((config, database, file), inbox.clone(), messages, output, outage_reason);
+            Node::new((config, database, file), inbox.clone(), messages, pending, outage_reason);
         let thread = std::thread::Builder::new().name("cluster".into());
         thread.spawn(move || node.run()).map_err(ClusterError::Thread)?;
         Ok(cluster)
@@ -86,7 +91,7 @@ impl Cluster {
     pub fn report(&self, mut status: Status) -> StatusReport {
         let snapshot =
             self.check_outage().and_then(|()| self.reader.snapshot().map_err(|it| it.to_string()));
-        let ClusterSnapshot { mut jobs, pools, nodes } = match snapshot {
+        let ClusterSnapshot { mut jobs, pools, nodes, undelivered_alerts } = match snapshot {
             Ok(snapshot) => snapshot,
             Err(reason) => {
                 return StatusReport {
@@ -115,7 +120,7 @@ impl Cluster {
         let mut nodes = Vec::from_iter(nodes.into_iter().rev().map(|peer| peer.status));
         nodes.dedup_by(|older, newer| older.name == newer.name && older.state == NodeState::Lost);
         nodes.reverse();
-        StatusReport { nodes, ..status.into() }
+        StatusReport { nodes, undelivered_alerts, ..status.into() }
     }
 
     fn check_outage(&self) -> Result<(), String> {
@@ -129,5 +134,15 @@ impl Cluster {
     fn send(&self, message: NodeMessage) {
         // This fails only once the node has left.
         _ = self.messages.send(message);
+    }
+}
+
+impl AlertStore for Cluster {
+    fn change(&self, change: AlertChange) {
+        self.send(NodeMessage::Alert(change));
+    }
+
+    fn is_shared(&self) -> bool {
+        true
     }
 }

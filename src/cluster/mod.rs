@@ -3,6 +3,7 @@
 //! Each daemon has one thread, the [`node`], between its scheduler and the database. In a
 //! transaction it locks the rows of some jobs, runs a [`pass`] over them, and commits.
 
+mod alerts;
 mod file;
 mod handle;
 mod identity;
@@ -18,4 +19,4 @@ mod rows;
 mod tests;
 
 pub use handle::Cluster;
-pub use postgres::{ClusterConfig, ClusterError};
+pub use postgres::{ClusterConfig, ClusterError, ClusterReader};

@@ -15,7 +15,6 @@ use super::pending::{HeldAttempt, NodeMessage, PendingWork};
 use super::poll_timer::{OVERDUE, PollTimer, TransactionSummary};
 use super::postgres::{ClusterConfig, ClusterError, CommitRequest, Database, LockRequest, Peer};
 use crate::event::EventKind;
-use crate::history::OutputQueue;
 use crate::job::Job;
 use crate::policy::{Command, JobState, NodeId, StopCause};
 use crate::schedule::Time;
@@ -78,11 +77,10 @@ impl Node {
         (config, database, file): (ClusterConfig, Database, ClusterFile),
         inbox: Inbox,
         messages: mpsc::Receiver<NodeMessage>,
-        output: Arc<OutputQueue>,
+        pending: PendingWork,
         outage_reason: OutageReason,
     ) -> Self {
         Self {
-            pending: PendingWork::new(output),
             timer: PollTimer::new(config.lease / RENEWALS),
             peers: PeerMonitor::new(config.lease),
             leaders: LeaderWatch::default(),
@@ -96,6 +94,7 @@ impl Node {
             file,
             inbox,
             messages,
+            pending,
             outage_reason,
         }
     }
@@ -134,6 +133,10 @@ impl Node {
             return Ok(Some(Instant::now()));
         }
         if has_run_out || (is_idle && !free.is_open()) {
+            // Once this node has left, others take over its alerts and would send them again.
+            self.pending.alerts.flush();
+            self.messages.try_iter().for_each(|message| _ = self.pending.accept(message));
+            self.database.save_alerts(self.pending.alerts.unsaved())?;
             let watermarks = self.database.leave()?;
             self.tell(ClusterInput::Watermarks(watermarks));
             return Ok(None);
@@ -181,15 +184,19 @@ impl Node {
             busy_with: &|| held.values().map(|it| it.attempt.job.clone()).collect(),
             result: PassResult::default(),
         };
-        let result = pass.run(&mut locked.rows, &mut locked.pools, &batch.commands);
+        let mut result = pass.run(&mut locked.rows, &mut locked.pools, &batch.commands);
         std::mem::replace(&mut locked.run_ids, Ok(Vec::new()))?;
 
         let closed_lanes = free.closed_lanes();
+        let alerts = self.pending.alerts.writes(&mut result.events, now);
+        let lists_nodes = self.peers.is_due(&self.database.heartbeat);
         let commit = CommitRequest {
             output: &batch.output,
             gone: &batch.gone,
             jobs: &self.file.jobs,
-            lists_nodes: self.peers.is_due(&self.database.heartbeat),
+            lists_nodes,
+            alerts: &alerts,
+            alert_claim: self.pending.alerts.claim(lists_nodes),
             closed_lanes: &closed_lanes,
         };
         let mut committed = match self.database.commit(&locked, &commit) {
@@ -201,6 +208,7 @@ impl Node {
         };
         let has_filled_up = result.grants.len() > 1 && closed_lanes != request.closed_lanes;
         self.carry_out(result, began);
+        self.pending.alerts.committed(mem::take(&mut committed.claimed_alerts));
         let locked_states = locked.rows.iter().map(|row| (&row.name, &row.state));
         let watched = locked.watched.iter().map(|(name, state)| (name, state));
         watched.chain(locked_states).for_each(|(job, state)| self.observe(job, state));

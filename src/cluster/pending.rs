@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::alerts::ClusterAlerts;
+use crate::event::AlertChange;
 use crate::history::{NewOutput, OutputQueue};
 use crate::job::{Attempt, RunId};
 use crate::policy::{Action, Command, NodeId, Reply};
@@ -19,6 +21,7 @@ pub enum NodeMessage {
     Act(String, Action, Responder<Result<Reply, String>>),
     /// The scheduler's state or file has changed.
     Wake,
+    Alert(AlertChange),
 }
 
 /// An attempt that this node has been granted, and whose end it has yet to hear of.
@@ -43,14 +46,15 @@ pub struct PendingWork {
     pub held: FxHashMap<RunId, HeldAttempt>,
     /// What the next transaction takes. It is kept until a commit is known to have taken place.
     pub batch: CommandBatch,
+    pub alerts: ClusterAlerts,
     later: CommandBatch,
     output: Arc<OutputQueue>,
 }
 
 impl PendingWork {
-    pub fn new(output: Arc<OutputQueue>) -> Self {
+    pub fn new(output: Arc<OutputQueue>, alerts: ClusterAlerts) -> Self {
         let (held, batch, later) = Default::default();
-        Self { held, batch, later, output }
+        Self { held, batch, alerts, later, output }
     }
 
     /// Returns whether the node should look up now, rather than when it next polls.
@@ -63,6 +67,7 @@ impl PendingWork {
                 self.push(&job, Command::Act(action));
                 self.later.responders.push(responder);
             }
+            NodeMessage::Alert(change) => self.alerts.push(change),
             NodeMessage::Scheduler(ClusterOutput::WorkerFreed) | NodeMessage::Wake => {}
         }
         true
@@ -90,7 +95,7 @@ impl PendingWork {
     }
 
     pub fn is_urgent(&self) -> bool {
-        !self.batch.gone.is_empty() || self.commands().any(is_urgent)
+        !self.batch.gone.is_empty() || self.alerts.is_urgent() || self.commands().any(is_urgent)
     }
 
     pub fn is_empty(&self) -> bool {

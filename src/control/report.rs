@@ -23,6 +23,9 @@ pub struct StatusReport {
     pub pools: Vec<PoolStatus>,
     /// What is failing, one sentence for each part.
     pub degraded: Vec<String>,
+    /// Webhook and mail alerts that are still being tried.
+    #[serde(default)]
+    pub undelivered_alerts: u64,
     /// In a cluster, by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeStatus>,
@@ -168,6 +171,7 @@ impl From<Status> for StatusReport {
             },
             pools: pools.collect(),
             degraded: Vec::new(),
+            undelivered_alerts: 0,
             nodes: Vec::new(),
             jobs: jobs.collect(),
         }

@@ -2,6 +2,7 @@
 //!
 //! The main thread runs the scheduler. Everything else reaches it through the [`Inbox`].
 
+mod alerts;
 mod attempt;
 mod endings;
 mod event_loop;
@@ -36,7 +37,6 @@ use crate::event::EventKind;
 use crate::jobfile::{self, LoadError, Source};
 use crate::schedule::Zone;
 use crate::scheduler::{Inbox, Options, Sizing, Verdict};
-use crate::sinks::alerts::AlertSink;
 use crate::sinks::console::{Console, Style};
 use crate::store::{StoreError, StoredFile};
 use crate::sys;
@@ -99,10 +99,12 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     let console = Arc::new(Console::new(config.style, Zone::for_display(), &inbox.reporter()));
     watcher::start(inbox.clone(), Arc::clone(&reloader), Arc::clone(&console), watch)
         .map_err(cannot("listen for signals"))?;
-    let alerts = AlertSink::new(Arc::new(Hooks::default()), inbox.reporter());
     let listener = config.listen.map(|it| listen::bind(it, state.folder(), &inbox)).transpose()?;
     let link = listener.as_ref().and_then(Listener::link);
-    let cluster = config.cluster.map(|it| Cluster::join(it, &jobs, &inbox)).transpose()?;
+    let hooks = Arc::new(Hooks::default());
+    let alerts =
+        alerts::start(&jobs, store.as_ref(), config.cluster.as_ref(), hooks, inbox.reporter());
+    let cluster = config.cluster.map(|it| Cluster::join(it, &jobs, &inbox, &alerts)).transpose()?;
     drop(file);
     let service: Arc<dyn Service> = Arc::new(DaemonService {
         inbox: inbox.clone(),
@@ -110,7 +112,7 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
         store: store.clone(),
         cluster: cluster.clone(),
         endings: Arc::clone(&state.endings),
-        alerts: alerts.health(),
+        alerts: alerts.clone(),
         link,
     });
     let web = listener.map(|it| listen::serve(it, Arc::clone(&service))).transpose()?;

@@ -15,7 +15,7 @@ use crate::history::{
 use crate::job::{JobSet, Scope};
 use crate::policy::{Action, Reply};
 use crate::scheduler::{Inbox, Input, Message, Responder};
-use crate::sinks::alerts::ChannelHealth;
+use crate::sinks::alerts::AlertSink;
 use crate::store::{SaveWatch, Store, StoreError};
 
 /// How often a cluster's database is asked for the end of a run, or for more of its output.
@@ -27,7 +27,7 @@ pub struct DaemonService {
     pub store: Option<Store>,
     pub cluster: Option<Cluster>,
     pub endings: Arc<Endings>,
-    pub alerts: Arc<ChannelHealth>,
+    pub alerts: AlertSink,
     /// The link that signs in to the dashboard, if there is one.
     pub link: Option<String>,
 }
@@ -67,7 +67,9 @@ impl Service for DaemonService {
         };
         let error = self.store.as_ref().and_then(Store::write_error);
         report.degraded.extend(error.map(|reason| format!("{}: {reason}", state::PART)));
-        report.degraded.extend(self.alerts.messages());
+        report.degraded.extend(self.alerts.failures());
+        // If the cluster has answered, it has counted its own.
+        report.undelivered_alerts += self.alerts.undelivered(report.nodes.is_empty());
         Ok(report)
     }
 

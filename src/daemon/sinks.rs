@@ -22,12 +22,15 @@ pub struct Sinks {
 
 impl Journal for Sinks {
     fn write(&mut self, records: &mut Vec<Record>) {
-        self.state.write(records);
+        let events = records.iter().filter_map(|record| match record {
+            Record::Event(event) => Some(event),
+            _ => None,
+        });
+        self.alerts.accept(events, |alerts| self.state.write(records, alerts));
         for record in records.iter_mut() {
             if let Record::Event(event) = record {
                 self.web.iter().for_each(|web| web.see(event));
                 self.console.event(event);
-                self.alerts.accept(event);
                 self.cluster.iter().for_each(|cluster| cluster.see(event));
                 service_manager::event(event);
             }
@@ -50,8 +53,9 @@ impl Sinks {
     /// TIDYING, then TERMINATED. The console is last, since the others report to it.
     pub fn tidy_up(&mut self, event_loop: &mut EventLoop) {
         event_loop.await_tidying(self);
-        self.state.close();
+        // Before the store, which must hear which alerts were delivered.
         self.alerts.flush();
+        self.state.close();
         self.console.flush();
         event_loop.publish_reports(self);
         for drops in Arc::clone(&self.console).unreported_drops() {

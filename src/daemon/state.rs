@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::StartError;
 use super::endings::Endings;
 use crate::control::{Server, Service};
-use crate::event::EventKind;
+use crate::event::{AlertChange, EventKind};
 use crate::job::RunId;
 use crate::scheduler::{Inbox, Input, Record, RecoveredState};
 use crate::store::{Holder, StateFolder, Store, StoreError, StoreEvent, StoredFile};
@@ -92,9 +92,9 @@ impl State {
         }
     }
 
-    pub fn write(&self, records: &[Record]) {
+    pub fn write(&self, records: &[Record], alerts: Vec<AlertChange>) {
         // The store first, so that whoever hears of a run's end finds it in the history.
-        self.store.iter().for_each(|store| store.record(records));
+        self.store.as_ref().inspect(|store| store.record(records, alerts));
         records.iter().for_each(|record| self.endings.note(record));
     }
 

@@ -3,10 +3,13 @@
 //! The serialised form of [`Event`] is the public JSON of `run --json`. Nothing here may hold a
 //! command, an environment value or a URL.
 
+mod notification;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+pub use notification::{AlertChange, Channel, Notification, Occasion, Replaced, RunFacts, Topic};
+use serde::{Deserialize, Serialize, Serializer};
 use taskpool::{RunState, Workload};
 
 use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
@@ -133,6 +136,9 @@ pub enum EventKind {
         failures: u32,
         #[serde(skip)]
         run: Option<(Attempt, Outcome, Ending)>,
+        /// A cluster's transaction has saved its webhook and mail notifications.
+        #[serde(skip)]
+        is_saved: bool,
     },
     Paused {
         job: Job,
@@ -185,7 +191,7 @@ pub struct PoolSize {
     pub max_workers: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum AlertKind {

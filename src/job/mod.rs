@@ -14,6 +14,6 @@ pub use run::{
 pub use set::{Command, Job, JobIndex, JobSet, JobSetBuilder};
 pub use settings::{
     Alerts, Backoff, CatchUp, Dir, FileSettings, Hook, Launch, Log, OnShutdown, Overlap, PoolIndex,
-    PoolSpec, Retention, Retry, RetryOn, Scope, Settings, Stopping, Workers,
+    PoolSpec, Retention, Retry, RetryOn, Scope, Settings, Stopping, WebhookFormat, Workers,
 };
 pub use signal::StopSignal;

@@ -250,11 +250,26 @@ pub struct Alerts {
     pub on_success: Option<Hook>,
     pub on_recovery: Option<Hook>,
     pub webhook: Option<String>,
+    pub webhook_format: WebhookFormat,
     pub ping: Option<String>,
     pub mail_to: Vec<String>,
     /// One alert when this many runs in a row have failed. `None` alerts on every failure.
     pub alert_after: Option<NonZeroU32>,
     pub expect_success_every: Option<Duration>,
+}
+
+/// The body that a webhook is sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum WebhookFormat {
+    /// Chosen by the URL.
+    #[default]
+    Auto,
+    Json,
+    Slack,
+    Discord,
+    Teams,
+    GoogleChat,
+    Ntfy,
 }
 
 /// A command that reacts to a run.

@@ -134,7 +134,7 @@ fn conclude(
 ) {
     let (job, due, outcome) = (end.0.job.clone(), end.0.due, end.1);
     if let Some((alert, failures)) = state.health.add(job.settings(), outcome, cx.now) {
-        cx.emit(|_| EventKind::Alert { job, alert, failures, run: Some(end) });
+        cx.emit(|_| EventKind::Alert { job, alert, failures, run: Some(end), is_saved: false });
     } else if had_alerts && job.settings().alerts.is_none() && job.settings().is_failure(outcome) {
         cx.emit(|_| EventKind::Dropped { what: "alerts", count: 1 });
     }

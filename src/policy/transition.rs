@@ -119,7 +119,7 @@ fn advance(state: &mut JobState, cx: &mut Context) {
             resume(state, cx);
         }
         if let Some((alert, failures)) = state.health.check_overdue(cx.job.settings(), cx.now) {
-            cx.emit(|job| EventKind::Alert { job, alert, failures, run: None });
+            cx.emit(|job| EventKind::Alert { job, alert, failures, run: None, is_saved: false });
         }
         timing::follow_clock_back(state, cx);
         admission::release_queued(state, cx);

@@ -4,6 +4,7 @@
 //! output into a [`Recorder`]. One thread, the [`writer`], saves both. Questions are answered by a
 //! [`Reader`], with a connection of its own, whether or not a daemon is running.
 
+mod alerts;
 mod column;
 mod database;
 mod entry;
@@ -33,6 +34,7 @@ pub use reader::Reader;
 pub use writer::StoreEvent;
 use writer::Writer;
 
+use crate::event::{AlertChange, Notification};
 use crate::history::{OutputQueue, Recorder};
 use crate::job::{Attempt, RunId};
 use crate::scheduler::{Record, RecoveredState};
@@ -71,9 +73,18 @@ impl Store {
         Ok((Self { folder, queue, output }, past))
     }
 
-    /// Takes the records of one decision, which will be saved in one transaction.
-    pub fn record<'a>(&self, records: impl IntoIterator<Item = &'a Record>) {
-        self.queue.record(records);
+    /// Takes the records of one decision and its alerts, which will be saved in one transaction.
+    pub fn record<'a>(
+        &self,
+        records: impl IntoIterator<Item = &'a Record>,
+        alerts: impl IntoIterator<Item = AlertChange>,
+    ) {
+        self.queue.record(records, alerts);
+    }
+
+    /// What earlier daemons left undelivered.
+    pub fn undelivered_alerts(&self) -> Result<Vec<Notification>, StoreError> {
+        Ok(alerts::load(&Reader::open(&self.folder)?.db)?)
     }
 
     /// Syncs all that was recorded so far, at once, and then tells of it with [`StoreEvent::Claimed`].

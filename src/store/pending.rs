@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::alerts::AlertWrites;
 use crate::event::{Event, EventKind};
 use crate::history::{EntryKind, HistoryEntry, PastAttempt};
 use crate::job::{Attempt, JobSet, RunId};
@@ -26,6 +27,7 @@ pub(super) struct PendingWrites {
     pub jobs: FxHashMap<Box<str>, Arc<JobState>>,
     pub runs: FxHashMap<RunId, RunChange>,
     pub entries: Vec<HistoryEntry>,
+    pub alerts: AlertWrites,
     /// Entries that there was no room for.
     pub dropped: u64,
 }
@@ -48,6 +50,7 @@ impl PendingWrites {
             && self.jobs.is_empty()
             && self.runs.is_empty()
             && self.entries.is_empty()
+            && self.alerts.is_empty()
     }
 
     /// Adds what happened after these.
@@ -60,6 +63,7 @@ impl PendingWrites {
         self.jobs.extend(later.jobs);
         later.runs.into_iter().for_each(|(run, change)| self.change_run(run, change));
         later.entries.into_iter().for_each(|entry| self.push(entry, jobs));
+        self.alerts.append(later.alerts);
         self.dropped += later.dropped;
     }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::pending::{PendingWrites, RunTracker};
+use crate::event::AlertChange;
 use crate::job::RunId;
 use crate::scheduler::Record;
 
@@ -56,9 +57,14 @@ impl WriteQueue {
         self.lock().runs = runs;
     }
 
-    pub fn record<'a>(&self, records: impl IntoIterator<Item = &'a Record>) {
+    pub fn record<'a>(
+        &self,
+        records: impl IntoIterator<Item = &'a Record>,
+        alerts: impl IntoIterator<Item = AlertChange>,
+    ) {
         let state = &mut *self.lock();
         records.into_iter().for_each(|record| state.runs.fold(record, &mut state.batch.writes));
+        alerts.into_iter().for_each(|change| state.batch.writes.alerts.push(change));
         if state.batch.writes.job_set.is_some() {
             // Until it is saved, a crash would make new jobs new once more.
             self.wake_writer(state, Duration::ZERO);

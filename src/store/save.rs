@@ -60,6 +60,7 @@ pub(super) fn records(db: &Connection, writes: &PendingWrites) -> Result<()> {
     for (name, it) in added {
         count.execute(params![name, it.attempts, it.gaps, it.last_success, it.last_failure])?;
     }
+    writes.alerts.save(db)?;
     let mut states: Vec<_> = writes.jobs.iter().collect();
     states.sort_unstable_by_key(|(name, _)| *name);
     states.into_iter().try_for_each(|(name, state)| jobs::save(db, name, state))

@@ -51,10 +51,12 @@ impl Scrape {
         let started = ConstGauge::new(status.started.timestamp());
         out.metric("start_time_seconds", "When the daemon started.", &started)?;
         out.metric("jobs", "Jobs in the file.", &ConstGauge::new(status.jobs.len()))?;
+        let undelivered = ConstGauge::new(status.undelivered_alerts);
+        out.metric("undelivered_alerts", "Alerts that are still being tried.", &undelivered)?;
         out.metric("reloads", "Reloads that took effect.", &metrics.reloads)?;
         out.metric("reload_failures", "Reloads that were refused.", &metrics.reload_failures)?;
         out.metric("degraded", "Failures of a part of the daemon.", &metrics.degraded)?;
-        out.metric("dropped", "What a full queue could not take.", &metrics.dropped)
+        out.metric("dropped", "What was given up, by kind.", &metrics.dropped)
     }
 
     fn pools(&self, out: &mut Encoder) -> fmt::Result {

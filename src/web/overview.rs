@@ -91,6 +91,7 @@ fn summarise(status: &StatusReport, selection: &Selection) -> Value {
         "pool": status.pool,
         "pools": status.pools,
         "degraded": status.degraded,
+        "undelivered_alerts": status.undelivered_alerts,
         "nodes": Vec::from_iter(status.nodes.iter().map(|it| node(it, status))),
         "total": status.jobs.len(),
         "groups": {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use tokio_postgres::Row;
 use tokio_postgres::types::Json;
 
+use super::alerts;
 use super::connection::Statement;
 use super::database::Database;
 use super::error::ClusterError;
@@ -12,6 +14,7 @@ use super::insert::HistoryInsert;
 use super::lock::LockedRows;
 use super::membership::{PEERS, Peer};
 use crate::cluster::rows::JobRow;
+use crate::event::{AlertChange, Notification};
 use crate::history::{NewOutput, Written};
 use crate::job::JobSet;
 use crate::policy::NodeId;
@@ -70,6 +73,9 @@ pub struct CommitRequest<'a> {
     /// Renew the lease even if nothing has changed, and list the nodes.
     pub lists_nodes: bool,
     pub closed_lanes: &'a [String],
+    pub alerts: &'a [AlertChange],
+    /// Claim undelivered alerts, apart from those with these keys.
+    pub alert_claim: Option<&'a FxHashSet<String>>,
 }
 
 /// What lies ahead for this node after a transaction.
@@ -84,6 +90,7 @@ pub struct CommitResult {
     pub next_in_pools: Vec<String>,
     /// Empty unless `lists_nodes` was set.
     pub peers: Vec<Peer>,
+    pub claimed_alerts: Vec<Notification>,
 }
 
 impl Database {
@@ -101,7 +108,11 @@ impl Database {
             statements.push(update.bind(next_jobs));
         }
         let made_progress = !statements.is_empty();
-        let writes = made_progress || request.lists_nodes || !request.gone.is_empty();
+        statements.extend(self.alert_writes(request.alerts));
+        let writes = !statements.is_empty()
+            || request.lists_nodes
+            || request.alert_claim.is_some()
+            || !request.gone.is_empty();
         if writes {
             self.commits += 1;
             self.unconfirmed = Some(locked.rows.iter().map(|row| row.name.clone()).collect());
@@ -111,6 +122,8 @@ impl Database {
             statements
                 .push(self.connection.statement(MARK_GONE).column(request.gone, |node| node.0));
         }
+        let before_claim = statements.len();
+        statements.extend(request.alert_claim.map(|known| self.alert_claim(known)));
         let first_question = statements.len();
         let result = self.connection.statement(NEXT_WORK).bind(self.heartbeat.file.cast_signed());
         statements.push(result.bind(request.closed_lanes.to_vec()));
@@ -126,6 +139,7 @@ impl Database {
             ready_at: next.try_get("ready_at")?,
             next_in_pools: next.try_get("next_in_pools")?,
             peers: peers.iter().map(Peer::read).collect::<Result<_, _>>()?,
+            claimed_alerts: alerts::read(&answers[before_claim..first_question].concat())?,
         };
         self.unconfirmed = None;
         self.pruning.note(written, request.jobs);

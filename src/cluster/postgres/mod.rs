@@ -4,6 +4,7 @@
 //! them; a [`ClusterReader`] answers questions on a connection of its own. No statement leaves
 //! state in its session, so a pooler may give each transaction another one.
 
+mod alerts;
 mod commit;
 mod config;
 mod connection;

@@ -9,9 +9,9 @@ use tokio_postgres::types::Json;
 use super::config::ClusterConfig;
 use super::connection::{Connection, Statement};
 use super::error::ClusterError;
-use super::lock;
 use super::membership::{ALL_STATES, PEERS, Peer, named_state};
 use super::retention::attempt_id;
+use super::{alerts, lock};
 use crate::cluster::rows::PoolRow;
 use crate::history::{EntryFilter, History, HistoryEntry, HistoryError, HistoryQuery};
 use crate::history::{HistoryResult, LogPosition, LogRange, Piece, StoredEntry, StoredPiece};
@@ -55,6 +55,7 @@ pub struct ClusterSnapshot {
     pub jobs: FxHashMap<String, JobState>,
     pub pools: Vec<PoolRow>,
     pub nodes: Vec<Peer>,
+    pub undelivered_alerts: u64,
 }
 
 impl ClusterReader {
@@ -64,11 +65,12 @@ impl ClusterReader {
 
     pub fn snapshot(&self) -> Result<ClusterSnapshot, ClusterError> {
         let pools = "SELECT * FROM taskpool_pools WHERE cluster = $1";
-        let [jobs, pools, nodes] =
-            self.read(|db| [ALL_STATES, pools, PEERS].map(|sql| db.statement(sql)))?;
+        let [jobs, pools, nodes, alerts] =
+            self.read(|db| [ALL_STATES, pools, PEERS, alerts::COUNT].map(|sql| db.statement(sql)))?;
         Ok(ClusterSnapshot {
             jobs: jobs.iter().map(named_state).collect::<Result<_, _>>()?,
             pools: pools.iter().map(lock::pool).collect::<Result<_, _>>()?,
+            undelivered_alerts: alerts[0].try_get::<_, i64>(0)?.cast_unsigned(),
             nodes: nodes.iter().map(Peer::read).collect::<Result<_, _>>()?,
         })
     }

@@ -79,6 +79,7 @@ fn every_key_reaches_the_settings() {
             on_success: hook("succeeded"),
             on_recovery: hook("recovered"),
             webhook: Some("https://example.com/hook".into()),
+            webhook_format: WebhookFormat::Slack,
             ping: Some("http://example.com/ping".into()),
             mail_to: vec!["ops@example.com".into()],
             alert_after: Some(count(7)),

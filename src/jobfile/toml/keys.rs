@@ -9,7 +9,9 @@ use super::values::{
     Addresses, ByteSize, CatchUpMode, CommandLine, Count, DateTimeText, EnvTable, ExitCodes,
     FilePath, JobNames, Nice, NonZeroDuration, OptionalPeriod, OverlapMode, Shell, Url, UserName,
 };
-use crate::job::{Backoff, Dir, Log, OnShutdown, PoolIndex, RetryOn, Scope, StopSignal, Workers};
+use crate::job::{
+    Backoff, Dir, Log, OnShutdown, PoolIndex, RetryOn, Scope, StopSignal, WebhookFormat, Workers,
+};
 use crate::schedule::Zone;
 
 const MAX_WORKERS: u32 = Workers::LIMIT;
@@ -140,8 +142,10 @@ keys! {
         on_success: Option<CommandLine>,
         /// A command to run at the first success after an alert.
         on_recovery: Option<CommandLine>,
-        /// A URL to which alerts are posted as JSON.
+        /// A URL to which alerts are posted.
         webhook: Option<Url>,
+        /// The body that the webhook is sent. Default: auto, which goes by the URL's host.
+        webhook_format: WebhookFormat,
         /// A healthchecks.io-style URL, which hears of each start and exit status.
         ping: Option<Url>,
         /// Addresses to mail through sendmail.

@@ -131,6 +131,7 @@ impl Defaults {
             on_success: hook(pick!(self, job.on_success)),
             on_recovery: hook(pick!(self, job.on_recovery)),
             webhook: url(pick!(self, job.webhook)),
+            webhook_format: pick!(self, job.webhook_format).copied().unwrap_or_default(),
             ping: url(pick!(self, job.ping)),
             mail_to: pick!(self, job.mail_to)
                 .map(|addresses| addresses.0.clone())

@@ -1,39 +1,40 @@
-//! Which channels get which notifications.
+//! A notification on its way: where it goes, which queue it waits in, and where it is stored.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use super::notification::{Notification, Topic};
-use crate::event::{AlertKind, Event};
-use crate::job::{Alerts, Hook, Outcome};
+use super::mail;
+use crate::event::{AlertChange, Channel, Notification, Replaced};
+use crate::job::{Attempt, Hook, Job, JobSet, Overlap, WebhookFormat};
 
-/// A way to send a notification, named by its key in the job file.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr,
-)]
-#[strum(serialize_all = "snake_case")]
-pub enum Channel {
-    OnFailure,
-    OnSuccess,
-    OnRecovery,
-    Webhook,
-    Ping,
-    MailTo,
+/// The table of undelivered alerts, in either database.
+pub trait AlertStore: Send + Sync {
+    /// Never blocks. A change that is lost only makes an alert arrive twice.
+    fn change(&self, change: AlertChange);
+
+    /// Whether it is a cluster's.
+    fn is_shared(&self) -> bool;
 }
 
-/// One notification on its way through one channel.
+#[derive(Clone)]
 pub struct Delivery {
-    pub channel: Channel,
-    pub notification: Arc<Notification>,
-    pub route: Route,
+    pub notification: Notification,
+    /// The definition that names the receiver.
+    pub job: Job,
+    /// For a hook's variables.
+    pub attempt: Option<Attempt>,
+    /// `None` if only this process knows of it.
+    pub store: Option<Arc<dyn AlertStore>>,
+    /// The job had already left the file when this was made, so its last definition stays in force.
+    pub outlives_job: bool,
 }
 
 /// A channel's setting.
 pub enum Destination<'a> {
     Hook(&'a Hook),
-    Webhook(&'a str),
+    Webhook(&'a str, WebhookFormat),
     Ping(&'a str),
     Mail(&'a [String]),
 }
@@ -48,68 +49,84 @@ pub struct Route {
 }
 
 impl Delivery {
-    pub fn all_for(event: &Event) -> impl Iterator<Item = Self> {
-        Notification::of(event).map(Arc::new).into_iter().flat_map(|notification| {
-            Channel::all_for(&notification).iter().filter_map(move |&channel| {
-                let route = channel.route(&notification)?;
-                Some(Self { channel, notification: Arc::clone(&notification), route })
-            })
-        })
-    }
-
     pub fn destination(&self) -> Option<Destination<'_>> {
-        self.channel.destination(self.notification.settings()?)
-    }
-}
-
-impl Channel {
-    fn all_for(notification: &Notification) -> &'static [Self] {
-        use Channel::{MailTo, OnFailure, OnRecovery, OnSuccess, Ping, Webhook};
-        // Like cron, mail what a run printed. That of a failure goes with its alert.
-        let has_printed = !notification.output().is_empty();
-        match (notification.topic, notification.outcome()) {
-            (Topic::Alert { kind: AlertKind::Recovery, .. }, _) => &[OnRecovery, Webhook, MailTo],
-            (Topic::Alert { .. }, _) => &[OnFailure, Webhook, MailTo],
-            (_, Some(Outcome::Success)) if has_printed => &[Ping, OnSuccess, MailTo],
-            (_, Some(Outcome::Success)) => &[Ping, OnSuccess],
-            (_, Some(outcome))
-                if has_printed && !notification.job.settings().is_failure(outcome) =>
-            {
-                &[Ping, MailTo]
+        let alerts = self.job.settings().alerts.as_deref()?;
+        match self.notification.channel {
+            Channel::OnFailure => alerts.on_failure.as_ref().map(Destination::Hook),
+            Channel::OnSuccess => alerts.on_success.as_ref().map(Destination::Hook),
+            Channel::OnRecovery => alerts.on_recovery.as_ref().map(Destination::Hook),
+            Channel::Webhook => {
+                Some(Destination::Webhook(alerts.webhook.as_deref()?, alerts.webhook_format))
             }
-            _ => &[Ping],
-        }
-    }
-
-    fn destination(self, alerts: &Alerts) -> Option<Destination<'_>> {
-        match self {
-            Self::OnFailure => alerts.on_failure.as_ref().map(Destination::Hook),
-            Self::OnSuccess => alerts.on_success.as_ref().map(Destination::Hook),
-            Self::OnRecovery => alerts.on_recovery.as_ref().map(Destination::Hook),
-            Self::Webhook => alerts.webhook.as_deref().map(Destination::Webhook),
-            Self::Ping => alerts.ping.as_deref().map(Destination::Ping),
-            Self::MailTo => {
+            Channel::Ping => alerts.ping.as_deref().map(Destination::Ping),
+            Channel::MailTo => {
                 (!alerts.mail_to.is_empty()).then_some(Destination::Mail(&alerts.mail_to))
             }
         }
     }
 
-    fn route(self, notification: &Notification) -> Option<Route> {
-        let (alerts, hasher) = (notification.settings()?, FxBuildHasher);
-        let job = hasher.hash_one(notification.job.name());
-        let (receiver, lane) = match self.destination(alerts)? {
+    /// Takes the receiver from the current file. `None` if it has none left.
+    pub fn reroute(&mut self, jobs: &Arc<JobSet>) -> Option<Route> {
+        // Hooks and pings belong to their run, as its command does.
+        if self.notification.channel.is_stored() {
+            match jobs.index_of(&self.notification.job) {
+                Some(index) => self.job = jobs.job(index),
+                None if self.outlives_job => {}
+                None => return None,
+            }
+        }
+        self.route()
+    }
+
+    fn route(&self) -> Option<Route> {
+        let (settings, hasher) = (self.job.settings(), FxBuildHasher);
+        let (alerts, channel) = (settings.alerts.as_deref()?, self.notification.channel);
+        let server = |url: &str| hasher.hash_one(url.split(['/', '?']).nth(2));
+        let (receiver, lane) = match self.destination()? {
             // One lane for a job's three hooks, so that a recovery never overtakes its failure.
             Destination::Hook(_) => {
                 let hooks = [&alerts.on_failure, &alerts.on_success, &alerts.on_recovery];
-                (hasher.hash_one(hooks), job)
+                (hasher.hash_one(hooks), hasher.hash_one(self.job.name()))
             }
             // Chat services limit the rate for each URL, whichever jobs share it.
-            Destination::Webhook(url) | Destination::Ping(url) => {
-                let server = url.split(['/', '?']).nth(2);
-                (hasher.hash_one(server), hasher.hash_one(url))
+            Destination::Webhook(url, format) => (server(url), hasher.hash_one((url, format))),
+            Destination::Ping(url) => (server(url), hasher.hash_one(url)),
+            // A summary is sent as one user, so it must not hold another's output.
+            Destination::Mail(to) => {
+                (hasher.hash_one(channel), hasher.hash_one((to, mail::launch(&settings.launch))))
             }
-            Destination::Mail(_) => (hasher.hash_one(self), job),
         };
         Some(Route { receiver, lane })
+    }
+
+    /// Whether this one says all that still matters of `earlier`.
+    pub fn can_replace(&self, earlier: &Self) -> bool {
+        let (new, old) = (&self.notification, &earlier.notification);
+        let kind = |it: &Notification| it.alert().map(|(kind, _)| kind);
+        let is_same_topic =
+            kind(new) == kind(old) && (kind(new).is_some() || new.topic == old.topic);
+        new.job == old.job
+            && is_same_topic
+            && match new.channel {
+                // Each of the runs that overlap needs its own end.
+                Channel::Ping => !matches!(self.job.settings().overlap, Overlap::Allow { .. }),
+                channel => channel.is_stored(),
+            }
+    }
+
+    pub fn replace(&mut self, earlier: &Self) {
+        let (new, old) = (&mut self.notification, &earlier.notification);
+        let (count, since) = (new.count() - 1 + old.count(), new.since().min(old.since()));
+        new.replaces = Some(Replaced { count, since });
+        self.save();
+        earlier.remove_from_store();
+    }
+
+    pub fn save(&self) {
+        self.store.iter().for_each(|it| it.change(AlertChange::Update(self.notification.clone())));
+    }
+
+    pub fn remove_from_store(&self) {
+        self.store.iter().for_each(|it| it.change(AlertChange::Remove(self.notification.key())));
     }
 }

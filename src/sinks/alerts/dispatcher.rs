@@ -1,197 +1,284 @@
-//! Pending deliveries, queued so that a receiver that hangs holds up only its own.
+//! The threads that work through the lanes, so that a receiver that hangs holds up only its own.
+//!
+//! One thread starts each try when its time comes, and ends when nothing is waiting.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use taskpool::{CancellationToken, Executor, ExecutorService, ThreadPoolExecutor};
 
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Route};
+use super::health::ChannelHealth;
+use super::lane::{Lane, SendError};
 use super::sender::Sender;
+use crate::event::EventKind;
+use crate::job::JobSet;
+use crate::sinks::Reporter;
+use crate::sinks::console::counted;
 
 const WORKERS: usize = 128;
 const WORKERS_PER_RECEIVER: usize = 8;
-const WAITING_PER_RECEIVER: usize = 2048;
-const WAITING_PER_LANE: usize = 256;
 
-/// `close` gives up when no delivery has ended for this long.
+/// For hooks and pings. Other deliveries are merged rather than dropped.
+const WAITING_PER_RECEIVER: usize = 2048;
+
+/// A flush gives up when no try has ended for the first of these, and in any case after the second.
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Dispatcher {
     sender: Sender,
-    pool: ThreadPoolExecutor,
-    receivers: Mutex<FxHashMap<u64, Receiver<Delivery>>>,
-    progress: Condvar,
+    report: Reporter,
+    queues: Mutex<Queues>,
+    /// Wakes the timer thread.
+    changed: Condvar,
+    try_ended: Condvar,
+}
+
+#[derive(Default)]
+pub struct Queues {
+    /// By the two parts of a [`Route`]. No lane is empty.
+    receivers: FxHashMap<u64, FxHashMap<u64, Lane>>,
+    pub jobs: Arc<JobSet>,
+    pub health: ChannelHealth,
+    pool: Option<Arc<ThreadPoolExecutor>>,
+    has_timer: bool,
+    is_closing: bool,
+    /// Both have yet to be reported.
+    pub dropped: u64,
+    left_in_store: u64,
+}
+
+impl Queues {
+    pub fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
+        self.receivers.values().flat_map(|lanes| lanes.values()).flat_map(Lane::deliveries)
+    }
+
+    /// `is_late` if its receiver should have had it already.
+    pub fn push(&mut self, mut delivery: Delivery, is_late: bool) {
+        let Some(route) = delivery.reroute(&self.jobs) else { return self.discard(&delivery) };
+        let lanes = self.receivers.entry(route.receiver).or_default();
+        let waiting = || lanes.values().map(|lane| lane.deliveries().len()).sum::<usize>();
+        if !delivery.notification.channel.is_stored() && waiting() >= WAITING_PER_RECEIVER {
+            return self.discard(&delivery);
+        }
+        let lane = lanes.entry(route.lane).or_insert_with(|| Lane::new(Instant::now()));
+        if is_late {
+            lane.mark_behind();
+        }
+        lane.push(delivery).inspect(|oldest| self.discard(oldest));
+    }
+
+    pub fn reload(&mut self, jobs: &Arc<JobSet>) {
+        self.jobs = Arc::clone(jobs);
+        self.health.clear();
+        self.reroute();
+    }
+
+    /// Gives what has failed so far the receivers of the current file, and a try at once.
+    fn reroute(&mut self) {
+        let is_stuck = |_: &u64, lane: &mut Lane| lane.is_behind() && !lane.is_sending();
+        let lanes = self.receivers.values_mut().flat_map(|lanes| lanes.extract_if(is_stuck));
+        let stuck = Vec::from_iter(lanes.flat_map(|(_, lane)| lane.into_deliveries()));
+        self.receivers.retain(|_, lanes| !lanes.is_empty());
+        stuck.into_iter().for_each(|delivery| self.push(delivery, true));
+    }
+
+    fn discard(&mut self, delivery: &Delivery) {
+        delivery.remove_from_store();
+        self.dropped += delivery.notification.count();
+    }
+
+    /// Leaves the deliveries to the next daemon, if it can find them.
+    fn abandon(&mut self, lane: Lane) {
+        for delivery in lane.into_deliveries() {
+            match delivery.store {
+                Some(_) => self.left_in_store += delivery.notification.count(),
+                None => self.discard(&delivery),
+            }
+        }
+    }
+
+    fn take_lane(&mut self, route: Route) -> Option<Lane> {
+        let lanes = self.receivers.get_mut(&route.receiver)?;
+        let lane = lanes.remove(&route.lane);
+        if lanes.is_empty() {
+            self.receivers.remove(&route.receiver);
+        }
+        lane
+    }
+
+    /// The tries that can begin now, and when the next one can.
+    fn begin_tries(&mut self, now: Instant) -> (Vec<(Route, Vec<Delivery>)>, Option<Instant>) {
+        let (mut tries, mut next) = (Vec::new(), None::<Instant>);
+        for (&receiver, lanes) in &mut self.receivers {
+            let busy = lanes.values().filter(|lane| lane.is_sending()).count();
+            for _ in busy..WORKERS_PER_RECEIVER {
+                let times =
+                    lanes.iter_mut().filter_map(|it| Some((it.1.next_try(self.is_closing)?, it)));
+                let Some((time, (&key, lane))) = times.min_by_key(|(time, _)| *time) else { break };
+                if time > now {
+                    next = next.into_iter().chain([time]).min();
+                    break;
+                }
+                tries.push((Route { receiver, lane: key }, lane.begin_try()));
+            }
+        }
+        (tries, next)
+    }
 }
 
 impl Dispatcher {
-    pub fn new(sender: Sender) -> Arc<Self> {
-        let pool = ThreadPoolExecutor::builder()
-            .thread_name("alerts")
-            .core_pool_size(WORKERS)
-            .allow_core_thread_timeout(true)
-            .keep_alive(Duration::from_millis(200))
-            .build()
-            .expect("these sizes are valid");
-        Arc::new(Self { sender, pool, receivers: Mutex::default(), progress: Condvar::new() })
+    pub fn new(sender: Sender, report: Reporter, jobs: Arc<JobSet>) -> Arc<Self> {
+        let queues = Mutex::new(Queues { jobs, ..Queues::default() });
+        Arc::new(Self {
+            sender,
+            report,
+            queues,
+            changed: Condvar::new(),
+            try_ended: Condvar::new(),
+        })
     }
 
-    pub fn submit(self: &Arc<Self>, delivery: Delivery) {
-        let route = delivery.route;
-        let needs_worker =
-            self.lock().entry(route.receiver).or_default().push(route.lane, delivery);
-        let dispatcher = Arc::clone(self);
-        if needs_worker && self.pool.execute(move || dispatcher.serve(route.receiver)).is_err() {
-            // No thread can be started. The next delivery tries again, or `close` reports this one.
-            self.lock().entry(route.receiver).or_default().workers -= 1;
+    pub fn lock(&self) -> MutexGuard<'_, Queues> {
+        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the queues, and sees to it that what is in them gets sent.
+    pub fn update(self: &Arc<Self>, change: impl FnOnce(&mut Queues)) {
+        let mut queues = self.lock();
+        change(&mut queues);
+        self.report_dropped(&mut queues);
+        if queues.has_timer {
+            self.changed.notify_one();
+        } else if !queues.receivers.is_empty() {
+            // If no thread can be started, the next change or the flush tries again.
+            let (dispatcher, thread) = (Arc::clone(self), std::thread::Builder::new());
+            let started = thread.name("alerts".into()).spawn(move || dispatcher.run_timer());
+            queues.has_timer = started.is_ok();
         }
     }
 
-    fn serve(&self, key: u64) {
-        let (mut served, token) = (None, CancellationToken::current());
-        loop {
-            let mut receivers = self.lock();
-            let Some(receiver) = receivers.get_mut(&key) else { return };
-            let next = receiver.next_after(served);
-            let dropped = std::mem::take(&mut receiver.dropped);
-            // Reported under the lock, or `close` could see an empty queue and return first.
-            self.sender.report_dropped(dropped);
-            if receiver.unfinished == 0 && receiver.workers == 0 {
-                receivers.remove(&key);
-            }
-            drop(receivers);
-            if served.is_some() {
-                self.progress.notify_all();
-            }
-            let Some((lane, delivery)) = next else { return };
-            self.sender.deliver(&delivery, &token);
-            served = Some(lane);
-        }
-    }
-
-    /// Waits until all is delivered, nothing moves any more, or `deadline`. Then gives up.
-    pub fn close(&self, deadline: Instant) {
-        self.sender.shorten_delays();
-        let mut receivers = self.lock();
-        while receivers.values().any(|receiver| receiver.unfinished > 0) {
+    /// Waits until all is delivered, or has had its last tries, or nothing moves any more.
+    pub fn flush(self: &Arc<Self>) {
+        self.update(|queues| queues.is_closing = true);
+        let (deadline, mut queues) = (Instant::now() + FLUSH_TIMEOUT, self.lock());
+        let mut is_moving = true;
+        while is_moving && !queues.receivers.is_empty() {
             let timeout = STALL_TIMEOUT.min(deadline.saturating_duration_since(Instant::now()));
-            let waited = self.progress.wait_timeout(receivers, timeout);
+            let waited = self.try_ended.wait_timeout(queues, timeout);
             let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-            receivers = guard;
-            if wait.timed_out() || timeout.is_zero() {
-                break;
-            }
+            (queues, is_moving) = (guard, !wait.timed_out() && !timeout.is_zero());
         }
-        let abandoned = receivers.drain().map(|(_, it)| it.unfinished as u64 + it.dropped).sum();
-        drop(receivers);
-        self.sender.report_dropped(abandoned);
-        self.pool.shutdown_now();
+        let lanes = std::mem::take(&mut queues.receivers).into_values().flatten();
+        lanes.for_each(|(_, lane)| queues.abandon(lane));
+        self.report_dropped(&mut queues);
+        if let count @ 1.. = std::mem::take(&mut queues.left_in_store) {
+            let message = format!("kept {} to try again", counted(count, "undelivered alert"));
+            (self.report)(EventKind::Note { message });
+        }
+        let pool = queues.pool.take().inspect(|pool| _ = pool.shutdown_now());
+        drop(queues);
+        self.changed.notify_one();
         // Long enough for hooks to be killed. A request cannot be, and ends with the process.
-        self.pool.await_termination(Duration::from_millis(500));
+        pool.inspect(|pool| _ = pool.await_termination(Duration::from_millis(500)));
     }
 
-    fn lock(&self) -> MutexGuard<'_, FxHashMap<u64, Receiver<Delivery>>> {
-        self.receivers.lock().unwrap_or_else(PoisonError::into_inner)
+    fn run_timer(self: Arc<Self>) {
+        let mut queues = self.lock();
+        while !queues.receivers.is_empty() {
+            let (tries, next) = queues.begin_tries(Instant::now());
+            if tries.is_empty() {
+                let timeout = next.map_or(Duration::MAX, |it| it - Instant::now());
+                let waited = self.changed.wait_timeout(queues, timeout);
+                queues = waited.unwrap_or_else(PoisonError::into_inner).0;
+                continue;
+            }
+            let pool = Arc::clone(queues.pool.get_or_insert_with(new_pool));
+            // Starting threads is slow, and the deciding thread may want the lock.
+            drop(queues);
+            for (route, batch) in tries {
+                let (dispatcher, sent) = (Arc::clone(&self), batch.clone());
+                if pool.execute(move || dispatcher.try_once(route, sent)).is_err() {
+                    let cause = "no thread can be started".to_owned();
+                    let error = SendError { cause, retry_after: Some(Duration::ZERO) };
+                    self.end_try(&mut self.lock(), route, batch, Err(error));
+                }
+            }
+            queues = self.lock();
+        }
+        queues.has_timer = false;
     }
-}
 
-/// One receiver's lanes, which take turns. A lane is either in `ready` or with one worker.
-struct Receiver<T> {
-    lanes: FxHashMap<u64, VecDeque<T>>,
-    ready: VecDeque<u64>,
-    workers: usize,
-    /// Waiting or under way.
-    unfinished: usize,
-    /// Refused by a full queue, and not yet reported.
-    dropped: u64,
-}
-
-impl<T> Default for Receiver<T> {
-    fn default() -> Self {
-        Self {
-            lanes: FxHashMap::default(),
-            ready: VecDeque::new(),
-            workers: 0,
-            unfinished: 0,
-            dropped: 0,
+    fn try_once(&self, route: Route, mut batch: Vec<Delivery>) {
+        let token = CancellationToken::current();
+        let result = self.sender.send(&mut batch, &token);
+        let mut queues = self.lock();
+        // A flush has accounted for one that it cut short.
+        if !token.is_cancelled() {
+            self.end_try(&mut queues, route, batch, result);
         }
     }
-}
 
-impl<T> Receiver<T> {
-    /// Returns whether the caller must start a worker, which is then counted.
-    fn push(&mut self, lane: u64, item: T) -> bool {
-        if self.unfinished >= WAITING_PER_RECEIVER {
-            self.dropped += 1;
-        } else {
-            let waiting = self.lanes.entry(lane).or_insert_with(|| {
-                self.ready.push_back(lane);
-                VecDeque::new()
-            });
-            waiting.push_back(item);
-            if waiting.len() > WAITING_PER_LANE {
-                // The latest message matters most: it may be the recovery.
-                waiting.pop_front();
-                self.dropped += 1;
-            } else {
-                self.unfinished += 1;
+    /// Reports under the lock, or a flush could see empty queues and return first.
+    fn end_try(
+        &self,
+        queues: &mut Queues,
+        route: Route,
+        batch: Vec<Delivery>,
+        result: Result<(), SendError>,
+    ) {
+        let Some(mut lane) = queues.take_lane(route) else { return };
+        let Some(first) = batch.first().cloned() else { return };
+        let channel = first.notification.channel;
+        let event = match &result {
+            Ok(()) => {
+                lane.succeed(Instant::now());
+                queues.health.succeed(channel, route)
+            }
+            Err(error) => {
+                let setback = lane.fail(batch, error, Instant::now(), chrono::Utc::now());
+                setback
+                    .expired
+                    .iter()
+                    .filter(|_| channel.is_stored())
+                    .for_each(|it| queues.discard(it));
+                setback
+                    .is_news
+                    .then(|| queues.health.fail(&first.notification, route, &error.cause))
+            }
+        };
+        event.into_iter().for_each(&*self.report);
+        if result.is_err() && queues.is_closing && lane.is_hopeless() {
+            queues.abandon(lane);
+        } else if !lane.deliveries().is_empty() {
+            let is_outdated =
+                |it: &Delivery| !it.outlives_job && !std::ptr::eq(it.job.set(), &*queues.jobs);
+            let has_missed_reload =
+                result.is_err() && channel.is_stored() && lane.deliveries().iter().any(is_outdated);
+            queues.receivers.entry(route.receiver).or_default().insert(route.lane, lane);
+            if has_missed_reload {
+                queues.reroute();
             }
         }
-        let needs_worker = self.workers < self.lanes.len().min(WORKERS_PER_RECEIVER);
-        self.workers += usize::from(needs_worker);
-        needs_worker
+        self.report_dropped(queues);
+        self.changed.notify_one();
+        self.try_ended.notify_all();
     }
 
-    /// A worker gives back the lane that it `served`, and gets its next item or retires.
-    fn next_after(&mut self, served: Option<u64>) -> Option<(u64, T)> {
-        if let Some(lane) = served {
-            self.unfinished -= 1;
-            if self.lanes.get(&lane).is_some_and(|waiting| !waiting.is_empty()) {
-                self.ready.push_back(lane);
-            } else {
-                self.lanes.remove(&lane);
-            }
+    fn report_dropped(&self, queues: &mut Queues) {
+        if let count @ 1.. = std::mem::take(&mut queues.dropped) {
+            (self.report)(EventKind::Dropped { what: "alerts", count });
         }
-        let lane = self.ready.pop_front();
-        let next = lane.and_then(|lane| Some((lane, self.lanes.get_mut(&lane)?.pop_front()?)));
-        self.workers -= usize::from(next.is_none());
-        next
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lane_is_served_in_order_by_one_worker_while_others_pass_it() {
-        let mut receiver = Receiver::default();
-        assert!(receiver.push(1, "start"));
-        assert_eq!(receiver.next_after(None), Some((1, "start")));
-        assert!(!receiver.push(1, "end"));
-        assert!(receiver.push(2, "other"));
-        assert_eq!(receiver.next_after(None), Some((2, "other")));
-        assert_eq!(receiver.next_after(Some(2)), None);
-        assert_eq!(receiver.next_after(Some(1)), Some((1, "end")));
-        assert_eq!(receiver.next_after(Some(1)), None);
-        assert_eq!((receiver.workers, receiver.unfinished, receiver.lanes.len()), (0, 0, 0));
-    }
-
-    #[test]
-    fn a_receiver_gets_only_its_share_of_workers_and_memory() {
-        let mut receiver = Receiver::default();
-        let lanes = 0..WAITING_PER_RECEIVER as u64 + 5;
-        assert_eq!(lanes.filter(|&lane| receiver.push(lane, ())).count(), WORKERS_PER_RECEIVER);
-        assert_eq!((receiver.unfinished, receiver.dropped), (WAITING_PER_RECEIVER, 5));
-    }
-
-    #[test]
-    fn a_full_lane_drops_its_oldest() {
-        let mut receiver = Receiver::default();
-        for item in 0..WAITING_PER_LANE + 3 {
-            receiver.push(1, item);
-        }
-        assert_eq!((receiver.dropped, receiver.next_after(None)), (3, Some((1, 3))));
-    }
+fn new_pool() -> Arc<ThreadPoolExecutor> {
+    let pool = ThreadPoolExecutor::builder()
+        .thread_name("alerts")
+        .core_pool_size(WORKERS)
+        .allow_core_thread_timeout(true)
+        .keep_alive(Duration::from_millis(200));
+    Arc::new(pool.build().expect("these sizes are valid"))
 }

@@ -1,47 +1,41 @@
-//! Which channels failed at their latest delivery, for `status` and the dashboard to show.
+//! Which channels are failing, for `status` and the dashboard to show.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::delivery::{Channel, Delivery, Route};
-use crate::event::EventKind;
+use super::delivery::Route;
+use super::wording::short_name;
+use crate::event::{Channel, EventKind, Notification};
 
-/// Where each channel last failed, and why. Only a success on that route shows that it works again.
+/// The routes on which each channel fails, and why, latest last.
 #[derive(Default)]
-pub struct ChannelHealth(Mutex<BTreeMap<Channel, (Route, String)>>);
+pub struct ChannelHealth(BTreeMap<Channel, Vec<(Route, String)>>);
 
 impl ChannelHealth {
     pub fn messages(&self) -> Vec<String> {
-        self.lock().iter().map(|(channel, (_, reason))| format!("{channel}: {reason}")).collect()
+        let latest = self.0.iter().filter_map(|(channel, routes)| Some((channel, routes.last()?)));
+        latest.map(|(channel, (_, reason))| format!("{channel}: {reason}")).collect()
     }
 
-    /// Returns the event that a delivery's result calls for.
-    pub(super) fn record(
-        &self,
-        delivery: &Delivery,
-        result: Result<(), String>,
-    ) -> Option<EventKind> {
-        let Delivery { channel, notification, route } = delivery;
-        let mut failing = self.lock();
-        match result {
-            Err(cause) => {
-                let reason = format!("not delivered for `{}`: {cause}", notification.short_name());
-                failing.insert(*channel, (*route, reason.clone()));
-                Some(EventKind::Degraded { part: channel.into(), reason })
-            }
-            Ok(()) if failing.get(channel)?.0 == *route => {
-                failing.remove(channel).map(|_| EventKind::Recovered { part: channel.into() })
-            }
-            Ok(()) => None,
-        }
+    pub fn fail(&mut self, notification: &Notification, route: Route, cause: &str) -> EventKind {
+        let reason = format!("not delivered for `{}`: {cause}", short_name(&notification.job));
+        let routes = self.0.entry(notification.channel).or_default();
+        routes.retain(|(known, _)| *known != route);
+        routes.push((route, reason.clone()));
+        EventKind::Degraded { part: notification.channel.into(), reason }
+    }
+
+    /// Gives `recovered` when the last of the channel's failing routes works again.
+    pub fn succeed(&mut self, channel: Channel, route: Route) -> Option<EventKind> {
+        let routes = self.0.get_mut(&channel)?;
+        routes.retain(|(known, _)| *known != route);
+        routes.is_empty().then(|| {
+            self.0.remove(&channel);
+            EventKind::Recovered { part: channel.into() }
+        })
     }
 
     /// A reload may have mended or removed the receiver, whose old route is then never used again.
-    pub(super) fn clear(&self) {
-        self.lock().clear();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Channel, (Route, String)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 }

@@ -4,9 +4,10 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use ureq::Agent;
-use ureq::http::{StatusCode, header};
+use hyper_util::client::proxy::matcher::Matcher;
+use ureq::http::{StatusCode, Uri, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -17,6 +18,12 @@ pub struct HttpPost {
     pub url: String,
     pub content_type: &'static str,
     pub body: String,
+}
+
+impl HttpPost {
+    pub fn text(url: String, body: String) -> Self {
+        Self { url, content_type: "text/plain; charset=utf-8", body }
+    }
 }
 
 /// No message quotes the URL, as some of `ureq`'s would.
@@ -38,19 +45,23 @@ pub enum HttpError {
     Tls,
     #[error("the URL is not valid")]
     BadUrl,
+    #[error("the proxy in the environment is not a valid http, https or socks URL")]
+    BadProxy,
     #[error("the server or proxy gave no usable answer")]
     Unusable,
 }
 
 impl HttpError {
-    /// The least wait before another try; `None` if another would end the same way.
+    /// The least wait before another try; `None` if this request was refused for what it is.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Busy { retry_after, .. } => Some(*retry_after),
             Self::Timeout | Self::Connection(_) | Self::UnknownHost | Self::Unusable => {
                 Some(Duration::ZERO)
             }
-            Self::Refused(_) | Self::Redirected(_) | Self::Tls | Self::BadUrl => None,
+            Self::Refused(_) | Self::Redirected(_) | Self::Tls | Self::BadUrl | Self::BadProxy => {
+                None
+            }
         }
     }
 }
@@ -75,7 +86,8 @@ pub struct HttpClient(OnceLock<Agent>);
 
 impl HttpClient {
     pub fn send(&self, post: &HttpPost) -> Result<(), HttpError> {
-        let request = self.0.get_or_init(agent).post(&post.url);
+        let proxy = proxy_for(&post.url.parse().map_err(|_| HttpError::BadUrl)?)?;
+        let request = self.0.get_or_init(agent).post(&post.url).config().proxy(proxy).build();
         let response = request.content_type(post.content_type).send(&post.body)?;
         let status = response.status();
         match status.as_u16() {
@@ -91,6 +103,21 @@ impl HttpClient {
             _ => Err(HttpError::Refused(status)),
         }
     }
+}
+
+/// By curl's rules. `ureq` would take the first proxy that is set, whatever its scheme is for.
+fn proxy_for(url: &Uri) -> Result<Option<Proxy>, HttpError> {
+    let variable = |prefix: &str| {
+        let names = [format!("{prefix}_proxy"), format!("{prefix}_proxy").to_ascii_uppercase()];
+        names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    };
+    let Some(proxy) = url.scheme_str().and_then(variable).or_else(|| variable("all")) else {
+        return Ok(None);
+    };
+    // The matcher only judges `NO_PROXY`: it would go direct if it could not read the real proxy.
+    let matcher = Matcher::builder().all("http://proxy").no(variable("no").unwrap_or_default());
+    let proxied = matcher.build_lossy().intercept(url);
+    proxied.map(|_| Proxy::new(&proxy).map_err(|_| HttpError::BadProxy)).transpose()
 }
 
 fn agent() -> Agent {

@@ -2,20 +2,24 @@
 
 use std::ffi::OsString;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use mail_builder::MessageBuilder;
+use mail_builder::headers::raw::Raw;
 
-use super::notification::Notification;
+use super::wording::{Wording, last_bytes, output_text, summary_line};
+use crate::event::Notification;
 use crate::job::Launch;
-use crate::sys::{host_name, program};
+use crate::sys::program;
 
-/// With its wrapping and `Subject: `, an encoded word of this many bytes fits a line of 76.
-const BYTES_PER_WORD: usize = 39;
+/// The room for output in a summary, which its runs share.
+const SUMMARY_OUTPUT: usize = 1 << 20;
 
-/// The command that reads a message, recipients included, from its input.
-pub fn sendmail() -> Result<[OsString; 3], String> {
+/// The command that reads a message for `recipients` from its input.
+pub fn sendmail(recipients: &[String]) -> Result<Vec<OsString>, String> {
     let program = program::sendmail().ok_or("`sendmail` is not found")?;
-    // Without `-i`, a line of output that is just a dot would end the message.
-    Ok([program.into(), "-i".into(), "-t".into()])
+    // Without `-i`, a line that is just a dot would end the message. `-t` is no way to name
+    // recipients: dma reads only the first line of a folded `To:`.
+    let start = [program.into(), "-i".into(), "--".into()];
+    Ok(start.into_iter().chain(recipients.iter().map(OsString::from)).collect())
 }
 
 /// What `sendmail` takes from a job's settings. A folder, a file or a limit may be the very thing
@@ -24,59 +28,28 @@ pub fn launch(of_job: &Launch) -> Launch {
     Launch { user: of_job.user.clone(), env: of_job.env.clone(), ..Launch::default() }
 }
 
-pub fn message(recipients: &[String], notification: &Notification) -> String {
-    let summary =
-        format!("{} on {} {}", notification.short_name(), host_name(), notification.summary());
-    format!(
-        "To: {to}\n\
-         Subject: {subject}\n\
-         Date: {date}\n\
-         MIME-Version: 1.0\n\
-         Content-Type: text/plain; charset=UTF-8\n\
-         Content-Transfer-Encoding: 8bit\n\
-         Auto-Submitted: auto-generated\n\
-         \n\
-         {summary}.\n{details}\n\n{output}\n",
-        to = recipients.join(",\n "),
-        subject = header_text(&format!("[taskpool] {summary}")),
-        date = notification.time.to_rfc2822(),
-        details = notification.details().unwrap_or_default(),
-        output = notification.output_text().replace('\0', "\u{fffd}").trim_end(),
-    )
-}
-
-/// `text` as it is if that is safe in a header, else in the encoded words of RFC 2047.
-fn header_text(text: &str) -> String {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !text.contains("=?") {
-        return text.to_owned();
+/// Several notifications make a summary.
+pub fn message(recipients: &[String], batch: &[Notification]) -> Vec<u8> {
+    let wording = Wording::of(batch);
+    let (headline, details) = (wording.headline(), wording.details.join("\n"));
+    let mut body = format!("{headline}.\n{details}\n\n{}\n", wording.quote.trim_end());
+    for notification in batch.iter().filter(|_| batch.len() > 1) {
+        let output = output_text(notification);
+        let output = last_bytes(output.trim_end(), SUMMARY_OUTPUT / batch.len());
+        if !output.is_empty() {
+            body += &format!("\n{}:\n{output}\n", summary_line(notification));
+        }
     }
-    let (mut words, mut rest) = (Vec::new(), text);
-    while !rest.is_empty() {
-        let (word, after) = rest.split_at(rest.floor_char_boundary(BYTES_PER_WORD));
-        words.push(format!("=?UTF-8?B?{}?=", BASE64_STANDARD.encode(word)));
-        rest = after;
-    }
-    words.join("\n ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_subject_cannot_start_another_header() {
-        assert_eq!(header_text("backup failed"), "backup failed");
-        assert_eq!(header_text("a\nBcc: b"), "=?UTF-8?B?YQpCY2M6IGI=?=");
-    }
-
-    #[test]
-    fn each_encoded_word_holds_whole_characters_and_fits_a_line() {
-        let text = format!("x{}", "€".repeat(40));
-        let header = header_text(&text);
-        let decoded = header.split("\n ").map(|word| {
-            assert!("Subject: ".len() + word.len() <= 76);
-            String::from_utf8(BASE64_STANDARD.decode(&word[10..word.len() - 2]).unwrap()).unwrap()
-        });
-        assert_eq!(decoded.collect::<String>(), text);
-    }
+    let mut message = Vec::new();
+    MessageBuilder::new()
+        .to(Vec::from_iter(recipients.iter().map(String::as_str)))
+        .subject(format!("[taskpool] {headline}"))
+        .date(batch.last().map_or(0, |it| it.time.timestamp()))
+        // The same at each try, so that a mail program can tell a repeat.
+        .message_id(format!("{}@taskpool.invalid", wording.id))
+        .header("Auto-Submitted", Raw::new("auto-generated"))
+        .text_body(body.replace('\0', "\u{fffd}"))
+        .serialize(&mut message);
+    // `sendmail` takes the system's line ends, not those of SMTP.
+    String::from_utf8_lossy(&message).replace("\r\n", "\n").into_bytes()
 }

@@ -1,69 +1,131 @@
 //! Telling people and other systems how runs went: hooks, webhooks, pings and mail.
+//!
+//! An event becomes a notification for each channel. Those for webhooks and mail are saved with
+//! the outcome that caused them, and stay in an [`AlertStore`] until they are delivered.
 
 mod delivery;
 mod dispatcher;
 mod health;
 mod http;
+mod lane;
 mod mail;
-mod notification;
 mod ping;
 mod sender;
+#[cfg(test)]
+mod tests;
 mod webhook;
+mod wording;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-pub use health::ChannelHealth;
-pub use sender::{HookProgram, HookRunner, Invocation};
+pub use delivery::AlertStore;
+pub use sender::{HookProgram, HookRunner, Invocation, PastRuns};
 
 use self::delivery::Delivery;
 use self::dispatcher::Dispatcher;
 use self::sender::Sender;
 use super::Reporter;
-use crate::event::{Event, EventKind};
+use crate::event::{AlertChange, Event, EventKind, Notification, Occasion};
+use crate::job::{Attempt, Job, JobSet};
 
-/// How long the end of the daemon waits for deliveries, however well they progress.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Turns events into deliveries. It has no thread until there is one to make.
+/// Delivers notifications. It has no thread while none is waiting, and only `flush` blocks.
+#[derive(Clone)]
 pub struct AlertSink {
-    hooks: Arc<dyn HookRunner>,
-    report: Reporter,
-    health: Arc<ChannelHealth>,
-    dispatcher: Option<Arc<Dispatcher>>,
+    dispatcher: Arc<Dispatcher>,
+    host_store: Option<Arc<dyn AlertStore>>,
 }
 
 impl AlertSink {
-    /// `report` hears of deliveries that failed or were dropped.
-    pub fn new(hooks: Arc<dyn HookRunner>, report: Reporter) -> Self {
-        Self { hooks, report, health: Arc::default(), dispatcher: None }
+    /// `report` hears of deliveries that fail or are dropped.
+    pub fn new(
+        jobs: Arc<JobSet>,
+        host_store: Option<Arc<dyn AlertStore>>,
+        hooks: Arc<dyn HookRunner>,
+        past: Arc<dyn PastRuns>,
+        report: Reporter,
+    ) -> Self {
+        Self { dispatcher: Dispatcher::new(Sender::new(hooks, past), report, jobs), host_store }
     }
 
-    pub fn health(&self) -> Arc<ChannelHealth> {
-        Arc::clone(&self.health)
+    /// Sends what the events of one decision call for. Before that, `save` must hand the host's
+    /// store that decision, together with the alerts that it is given.
+    pub fn accept<'a>(
+        &self,
+        events: impl Iterator<Item = &'a Event>,
+        save: impl FnOnce(Vec<AlertChange>),
+    ) {
+        let mut new = Vec::new();
+        for Event { time, kind } in events {
+            if let EventKind::Reloaded { jobs, .. } = kind {
+                self.dispatcher.update(|queues| queues.reload(jobs));
+            }
+            let Some(occasion) = Occasion::of(kind) else { continue };
+            let is_saved = matches!(kind, EventKind::Alert { is_saved: true, .. });
+            let notifications = occasion.notifications(*time).into_iter();
+            let own = notifications.filter(|it| !(is_saved && it.channel.is_stored()));
+            new.extend(own.map(|it| (it, occasion.job, occasion.attempt)));
+        }
+        let stored = new.iter().map(|(it, ..)| it).filter(|it| it.channel.is_stored());
+        save(stored.cloned().map(AlertChange::Add).collect());
+        for (notification, job, attempt) in new {
+            self.send(notification, job.clone(), attempt.cloned(), self.host_store.as_ref());
+        }
     }
 
-    /// Never blocks.
-    pub fn accept(&mut self, event: &Event) {
-        if let EventKind::Reloaded { .. } = event.kind {
-            self.health.clear();
-        }
-        for delivery in Delivery::all_for(event) {
-            let open = || {
-                Dispatcher::new(Sender::new(
-                    self.hooks.clone(),
-                    self.report.clone(),
-                    self.health.clone(),
-                ))
-            };
-            self.dispatcher.get_or_insert_with(open).submit(delivery);
-        }
+    /// Takes a new notification, which is in `store` if its channel is one that is stored.
+    pub fn send(
+        &self,
+        notification: Notification,
+        job: Job,
+        attempt: Option<Attempt>,
+        store: Option<&Arc<dyn AlertStore>>,
+    ) {
+        let store = store.filter(|_| notification.channel.is_stored()).cloned();
+        self.dispatcher.update(|queues| {
+            let outlives_job = queues.jobs.index_of(job.name()).is_none();
+            queues.push(Delivery { notification, job, attempt, store, outlives_job }, false);
+        });
     }
 
-    /// Waits for pending deliveries while they make progress, and reports the rest as dropped.
-    pub fn flush(&mut self) {
-        if let Some(dispatcher) = self.dispatcher.take() {
-            dispatcher.close(Instant::now() + FLUSH_TIMEOUT);
-        }
+    /// Goes on with what an earlier daemon or another node left in `store`.
+    pub fn resume(&self, mut notifications: Vec<Notification>, store: &Arc<dyn AlertStore>) {
+        notifications.sort_by_key(Notification::order);
+        self.dispatcher.update(|queues| {
+            for notification in notifications {
+                let Some(index) = queues.jobs.index_of(&notification.job) else {
+                    store.change(AlertChange::Remove(notification.key()));
+                    queues.dropped += notification.count();
+                    continue;
+                };
+                let (job, store) = (queues.jobs.job(index), Some(Arc::clone(store)));
+                let delivery =
+                    Delivery { notification, job, attempt: None, store, outlives_job: false };
+                queues.push(delivery, true);
+            }
+        });
+    }
+
+    /// One sentence for each channel that is failing.
+    pub fn failures(&self) -> Vec<String> {
+        self.dispatcher.lock().health.messages()
+    }
+
+    /// How many webhook and mail alerts this daemon is trying, with or without a cluster's.
+    pub fn undelivered(&self, with_shared: bool) -> u64 {
+        let is_counted = |it: &&Delivery| {
+            let is_shared = it.store.as_ref().is_some_and(|store| store.is_shared());
+            it.notification.channel.is_stored() && (with_shared || !is_shared)
+        };
+        self.dispatcher
+            .lock()
+            .deliveries()
+            .filter(is_counted)
+            .map(|it| it.notification.count())
+            .sum()
+    }
+
+    /// Waits for deliveries while they make progress. The rest stay in their store, or are dropped.
+    pub fn flush(&self) {
+        self.dispatcher.flush();
     }
 }

@@ -1,35 +1,31 @@
 //! The requests of healthchecks.io's pinging API.
 
 use super::http::HttpPost;
-use super::notification::{Notification, last_bytes};
-use crate::job::{Attempt, Outcome, Overlap};
+use super::wording::{last_bytes, output_text};
+use crate::event::{Notification, RunFacts};
+use crate::job::Outcome;
 
 /// The service keeps the start of a longer body, and it is the end that explains a failure.
 const LONGEST_BODY: usize = 10_000;
 
-pub fn post(url: &str, notification: &Notification) -> HttpPost {
-    let signal = match &notification.end {
-        None => "start".to_owned(),
+pub fn post(url: &str, notification: &Notification, may_overlap: bool) -> HttpPost {
+    let run = notification.run.as_ref();
+    let signal = match (run.and_then(|it| it.outcome), run.and_then(|it| it.exit_code)) {
+        (None, _) => "start".to_owned(),
         // Whichever of its `success_codes` it was.
-        Some((Outcome::Success, _)) => "0".to_owned(),
-        Some((_, ending)) => match ending.exit_code {
-            Some(code @ 1..=255) => code.to_string(),
-            _ => "fail".to_owned(),
-        },
+        (Some(Outcome::Success), _) => "0".to_owned(),
+        (_, Some(code @ 1..=255)) => code.to_string(),
+        _ => "fail".to_owned(),
     };
-    let may_overlap = matches!(notification.job.settings().overlap, Overlap::Allow { .. });
-    let run_id = notification.attempt.as_ref().filter(|_| may_overlap).map(run_id);
-    let error = notification.ending().and_then(|ending| ending.error.as_deref());
-    HttpPost {
-        url: address(url, &signal, run_id.as_deref()),
-        content_type: "text/plain; charset=utf-8",
-        body: last_bytes(error.unwrap_or(&notification.output_text()), LONGEST_BODY).to_owned(),
-    }
+    let run_id = run.filter(|_| may_overlap).map(run_id);
+    let (error, output) = (run.and_then(|it| it.error.as_deref()), output_text(notification));
+    let body = last_bytes(error.unwrap_or(&output), LONGEST_BODY).to_owned();
+    HttpPost::text(address(url, &signal, run_id.as_deref()), body)
 }
 
 /// Pairs an end with its start when runs overlap. It must have the form of a UUID.
-fn run_id(attempt: &Attempt) -> String {
-    let (due, run) = (attempt.due.timestamp() as u32, attempt.run.0 & 0xffff_ffff_ffff);
+fn run_id(run: &RunFacts) -> String {
+    let (due, run) = (run.due.timestamp() as u32, run.id.0 & 0xffff_ffff_ffff);
     format!("rid={due:08x}-0000-4000-8000-{run:012x}")
 }
 

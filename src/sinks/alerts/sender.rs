@@ -1,25 +1,22 @@
-//! Sending one delivery, retrying it, and reporting its failure.
+//! One try at one message.
 
 use std::ffi::OsString;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use chrono::{TimeDelta, Utc};
 use taskpool::CancellationToken;
 
 use super::delivery::{Delivery, Destination};
-use super::health::ChannelHealth;
-use super::http::{self, HttpPost};
+use super::http::{HttpClient, HttpPost};
+use super::lane::SendError;
+use super::wording::hook_variables;
 use super::{mail, ping, webhook};
-use crate::event::EventKind;
-use crate::job::{Attempt, Command, Launch};
-use crate::sinks::Reporter;
+use crate::event::RunFacts;
+use crate::job::{Attempt, Command, Job, Launch, Overlap};
 
-/// The waits between the tries of a request. Commands get one try: they may have had an effect.
-const RETRY_DELAYS: [Duration; 3] =
-    [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(25)];
-
-/// The wait between tries during shutdown.
-const SHUTDOWN_RETRY_DELAY: Duration = Duration::from_millis(500);
+/// A ping that is older than this may have been overtaken by one from another node.
+const PROMPT_PING: TimeDelta = TimeDelta::milliseconds(400);
 
 /// Runs commands as jobs are run.
 pub trait HookRunner: Send + Sync {
@@ -41,86 +38,87 @@ pub enum HookProgram<'a> {
     Words(&'a [OsString]),
 }
 
+/// What deliveries ask of the history. The calls may block.
+pub trait PastRuns: Send + Sync {
+    /// The end of what the attempt printed, masked. `None` if it cannot be read now.
+    fn output(&self, job: &Job, run: &RunFacts) -> Option<Arc<[u8]>>;
+
+    /// Whether another node may have made a later attempt at the job, and so sent later pings.
+    fn may_be_overtaken(&self, job: &Job, run: &RunFacts) -> bool;
+}
+
 pub struct Sender {
     hooks: Arc<dyn HookRunner>,
-    report: Reporter,
-    client: http::HttpClient,
-    health: Arc<ChannelHealth>,
-    is_closing: Mutex<bool>,
-    closing: Condvar,
+    past: Arc<dyn PastRuns>,
+    client: HttpClient,
 }
 
 impl Sender {
-    pub fn new(hooks: Arc<dyn HookRunner>, report: Reporter, health: Arc<ChannelHealth>) -> Self {
-        Self {
-            hooks,
-            report,
-            client: http::HttpClient::default(),
-            health,
-            is_closing: Mutex::new(false),
-            closing: Condvar::new(),
-        }
+    pub fn new(hooks: Arc<dyn HookRunner>, past: Arc<dyn PastRuns>) -> Self {
+        Self { hooks, past, client: HttpClient::default() }
     }
 
-    pub fn deliver(&self, delivery: &Delivery, token: &CancellationToken) {
-        let result = self.send(delivery, token);
-        // One that was cut short has been reported as dropped.
-        if !token.is_cancelled()
-            && let Some(event) = self.health.record(delivery, result)
-        {
-            (self.report)(event);
-        }
-    }
-
-    pub fn report_dropped(&self, count: u64) {
-        if count > 0 {
-            (self.report)(EventKind::Dropped { what: "alerts", count });
-        }
-    }
-
-    /// Shortens the waits between tries, those under way too.
-    pub fn shorten_delays(&self) {
-        *self.is_closing.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        self.closing.notify_all();
-    }
-
-    fn send(&self, delivery: &Delivery, token: &CancellationToken) -> Result<(), String> {
-        let notification = &*delivery.notification;
-        let launch = &notification.job.settings().launch;
+    /// Sends the deliveries of one lane as one message.
+    pub fn send(&self, batch: &mut [Delivery], token: &CancellationToken) -> Result<(), SendError> {
+        batch.iter_mut().for_each(|delivery| self.load_output(delivery));
+        let notifications = Vec::from_iter(batch.iter().map(|it| it.notification.clone()));
+        let Some(first) = batch.first() else { return Ok(()) };
+        let launch = &first.job.settings().launch;
         let run = |program, settings, stdin| {
-            let (attempt, variables) = (notification.attempt.as_ref(), notification.variables());
+            let (attempt, variables) =
+                (first.attempt.as_ref(), hook_variables(&first.notification));
             self.hooks.run(Invocation { program, settings, attempt, variables, stdin }, token)
         };
-        match delivery.destination() {
+        let failed = |cause| SendError { cause, retry_after: Some(Duration::ZERO) };
+        match first.destination() {
             Some(Destination::Hook(hook)) => {
-                run(HookProgram::Command(hook.command()), launch, notification.output())
+                let output = first.notification.output.as_deref().unwrap_or_default();
+                run(HookProgram::Command(hook.command()), launch, output).map_err(failed)
             }
-            Some(Destination::Webhook(url)) => self.post(&webhook::post(url, notification), token),
-            Some(Destination::Ping(url)) => self.post(&ping::post(url, notification), token),
+            Some(Destination::Webhook(url, format)) => {
+                self.post(&webhook::post(url, format, &notifications))
+            }
+            Some(Destination::Ping(_)) if self.is_outdated(first) => Ok(()),
+            Some(Destination::Ping(url)) => {
+                self.post(&ping::post(url, &first.notification, may_overlap(&first.job)))
+            }
             Some(Destination::Mail(recipients)) => {
-                let (words, message) = (mail::sendmail()?, mail::message(recipients, notification));
-                run(HookProgram::Words(&words), &mail::launch(launch), message.as_bytes())
+                let words = mail::sendmail(recipients).map_err(failed)?;
+                let message = mail::message(recipients, &notifications);
+                run(HookProgram::Words(&words), &mail::launch(launch), &message).map_err(failed)
             }
             None => Ok(()),
         }
     }
 
-    fn post(&self, post: &HttpPost, token: &CancellationToken) -> Result<(), String> {
-        let mut delays = RETRY_DELAYS.into_iter();
-        loop {
-            let Err(failure) = self.client.send(post) else { return Ok(()) };
-            let Some((least, delay)) = failure.retry_after().zip(delays.next()) else {
-                return Err(failure.to_string());
-            };
-            let earliest = Instant::now() + least.max(SHUTDOWN_RETRY_DELAY);
-            self.wait_unless_closing(delay);
-            let rest = earliest.saturating_duration_since(Instant::now());
-            token.sleep(rest).map_err(|_| failure.to_string())?;
+    /// For an attempt whose end no daemon saw, or that ended before this one started.
+    fn load_output(&self, delivery: &mut Delivery) {
+        let notification = &mut delivery.notification;
+        if let (None, Some(run)) = (&notification.output, &notification.run)
+            && let Some(output) = self.past.output(&delivery.job, run)
+        {
+            notification.output = Some(output);
+            // The history may be pruned before the receiver is back.
+            delivery.save();
         }
     }
 
-    fn wait_unless_closing(&self, delay: Duration) {
-        let is_closing = self.is_closing.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.closing.wait_timeout_while(is_closing, delay, |is_closing| !*is_closing));
+    fn is_outdated(&self, ping: &Delivery) -> bool {
+        let Delivery { notification, job, .. } = ping;
+        Utc::now() - notification.time > PROMPT_PING
+            && !may_overlap(job)
+            && notification.run.as_ref().is_some_and(|run| self.past.may_be_overtaken(job, run))
     }
+
+    fn post(&self, post: &HttpPost) -> Result<(), SendError> {
+        let sent = self.client.send(post);
+        sent.map_err(|error| SendError {
+            cause: error.to_string(),
+            retry_after: error.retry_after(),
+        })
+    }
+}
+
+fn may_overlap(job: &Job) -> bool {
+    matches!(job.settings().overlap, Overlap::Allow { .. })
 }

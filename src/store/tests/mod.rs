@@ -92,7 +92,7 @@ impl TestStore {
     fn load(&mut self, jobs: Arc<JobSet>, time: Time) {
         self.set = Arc::clone(&jobs);
         let kind = EventKind::Reloaded { jobs, added: 0, removed: 0, changed: 0 };
-        self.store.record(&[event(time, kind)]);
+        self.store.record(&[event(time, kind)], []);
     }
 
     fn flush(&self) {
@@ -115,20 +115,21 @@ impl TestStore {
         let attempt =
             Attempt { job, run, due, number: 1, cause, last_success_due: None, start: None };
         let cursor = cursor(&attempt.job, due);
-        self.store.record(&[Record::Accepted(attempt.clone()), cursor]);
+        self.store.record(&[Record::Accepted(attempt.clone()), cursor], []);
         attempt
     }
 
     fn start(&self, attempt: &Attempt, pid: i32) {
         let start = Some(AttemptStart { time: at(7), worker: Some(3) });
         let (attempt, late) = (Attempt { start, ..attempt.clone() }, Duration::ZERO);
-        self.store.record(&[event(at(7), EventKind::Started { attempt, pid, late, worker: 3 })]);
+        self.store
+            .record(&[event(at(7), EventKind::Started { attempt, pid, late, worker: 3 })], []);
     }
 
     fn finish(&self, attempt: &Attempt, outcome: Outcome, time: Time, retry_in: Option<Duration>) {
         let (attempt, ending) = (attempt.clone(), Ending::default());
         self.store
-            .record(&[event(time, EventKind::Finished { attempt, outcome, ending, retry_in })]);
+            .record(&[event(time, EventKind::Finished { attempt, outcome, ending, retry_in })], []);
     }
 
     fn run(&mut self, job: &str, outcome: Outcome, time: Time, output: &[u8]) -> RunId {
@@ -219,7 +220,7 @@ fn an_overflow_drops_and_counts_entries_but_keeps_the_cursor() {
         let cursor = cursor(&job, due);
         [event(due, EventKind::Skipped { job, due, reason, run: None }), cursor]
     });
-    test.store.record(&skips.collect::<Vec<_>>());
+    test.store.record(&skips.collect::<Vec<_>>(), []);
     let dropped = StoreEvent::Dropped { what: "history entries", count: 9_998 };
     assert_eq!(test.events.recv().unwrap(), dropped);
     assert_eq!(test.restart(&[("a", 1)]).loaded.cursors, [Some(at(30_000))]);

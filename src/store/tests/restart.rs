@@ -28,7 +28,7 @@ fn a_job_that_has_left_the_file_keeps_its_cursor_until_the_scheduler_forgets_it(
     let job = test.accept("a").job;
     let test = test.restart(&[("b", 1)]);
     assert_eq!(test.loaded.absent["a"].cursor, Some(at(1)));
-    test.store.record(&[Record::State(job, Arc::default())]);
+    test.store.record(&[Record::State(job, Arc::default())], []);
     let mut test = test.restart(&[("b", 1)]);
     assert!(test.loaded.absent.is_empty());
     test.load(jobs(TWO, Retention::default()), at(200));
@@ -78,7 +78,7 @@ fn cursors_and_pauses_are_saved_from_a_database_whose_history_is_damaged() {
     let pause = serde_json::from_str(r#"{"until": null}"#).unwrap();
     let state = JobState { pause, ..JobState::idle(test.job("a").fingerprint(), at(1)) };
     test.run("a", Outcome::Success, Utc::now(), b"");
-    test.store.record(&[Record::State(test.job("a"), state.clone().into())]);
+    test.store.record(&[Record::State(test.job("a"), state.clone().into())], []);
     let root = "SELECT rootpage FROM sqlite_schema WHERE name = 'history'";
     let page: u32 = test.reader().db.query_row(root, [], |row| row.get(0)).unwrap();
     test.store.close();

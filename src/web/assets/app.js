@@ -117,6 +117,7 @@ function banners(overview) {
   return h("div.banners", { key: "banners" },
     app.problem && banner("bad", isOffline() ? `The daemon does not answer.${since}` : capitalised(app.problem.message)),
     lost.length > 0 && banner("bad", `${plural(lost.length, "node")} lost: ${lost.map((node) => node.name).join(", ")}`),
+    overview?.undelivered_alerts > 0 && banner("late", `Still trying to deliver ${plural(overview.undelivered_alerts, "alert")}`),
     overview?.degraded.map((text) => banner("late", text)));
 }
 

@@ -1,15 +1,27 @@
 //! Hooks and mail.
 
 use super::{ODD_NAME, one_run};
-use crate::fixture::{Folder, Ran, eventually, is_alive, texts};
+use crate::fixture::{Daemon, Folder, Ran, eventually, is_alive, texts};
 
-/// Runs the folder's jobs with a `sendmail` that keeps its arguments and its message.
-fn mail_from(folder: &Folder) -> String {
-    let script = format!("#!/bin/sh\n{{ echo \"$*\"; cat; }} >> {:?}\n", folder.path("mail"));
+/// Starts the folder's jobs with a `sendmail` that keeps its arguments and its message. It fails
+/// while there is a file named `down`.
+fn start_with_sendmail(folder: &Folder) -> Daemon {
+    let script = format!(
+        "#!/bin/sh\ncd {:?}\n[ ! -e down ] || exit 75\necho \"$*\" > arguments\ncat >> mail\n",
+        folder.root()
+    );
     folder.write_executable("bin/sendmail", script);
     let path = format!("{}:{}", folder.path("bin").display(), std::env::var("PATH").unwrap());
-    Ran::of(folder.command(&["run"]).env("PATH", path));
+    Daemon::start(folder.command(&["run", "--json"]).env("PATH", path))
+}
+
+fn mail_from(folder: &Folder) -> String {
+    start_with_sendmail(folder).wait();
     folder.read("mail")
+}
+
+fn parsed(mail: &str) -> mail_parser::Message<'_> {
+    mail_parser::MessageParser::default().parse(mail).unwrap()
 }
 
 #[test]
@@ -96,15 +108,48 @@ fn a_run_is_mailed_once_if_it_prints_or_fails() {
 #[test]
 fn names_and_output_cannot_change_a_mails_headers() {
     let keys = "command = 'echo Bcc: x; echo .'\nmail_to = 'a@example.org, b@example.org'";
-    let mail = mail_from(&one_run(ODD_NAME, keys));
+    let folder = one_run(ODD_NAME, keys);
+    let mail = mail_from(&folder);
 
-    let (head, body) = mail.split_once("\n\n").unwrap();
-    assert!(
-        head.starts_with("-i -t\nTo: a@example.org,\n b@example.org\nSubject: =?UTF-8?B?"),
-        "{head}"
-    );
-    assert!(head.is_ascii() && !head.contains("Bcc"), "{head}");
+    assert_eq!(folder.read("arguments"), "-i -- a@example.org b@example.org\n");
+    let message = parsed(&mail);
+    assert!(mail.is_ascii() && message.bcc().is_none(), "{mail}");
+    assert_eq!(message.to().unwrap().iter().count(), 2);
+    assert!(message.subject().unwrap().starts_with(&format!("[taskpool] {ODD_NAME} on ")));
+    let body = message.body_text(0).unwrap().replace('\r', "");
     assert!(body.starts_with(ODD_NAME) && body.ends_with("Bcc: x\n.\n"), "{body}");
+}
+
+#[test]
+fn no_output_makes_a_line_that_a_mail_server_would_refuse() {
+    for (filler, length) in [("x", 999), ("x", 60_000), ("é", 3000), ("a\rb", 500)] {
+        let folder = one_run("job", "command = 'cat output'\nmail_to = 'root'");
+        let line = filler.repeat(length);
+        folder.write("output", format!("{line}\n\0end\n"));
+        let mail = mail_from(&folder);
+
+        assert!(mail.lines().all(|it| it.len() < 998) && !mail.contains(['\r', '\0']), "{mail:?}");
+        let body = parsed(&mail).body_text(0).unwrap().replace('\r', "");
+        assert!(body.contains(&line.replace('\r', "")) && body.ends_with("end\n"), "{body:?}");
+    }
+}
+
+#[test]
+fn mail_that_sendmail_does_not_take_is_sent_by_the_next_daemon() {
+    let folder =
+        Folder::with_jobs("[jobs.job]\nmanual = true\ncommand = 'echo hi'\nmail_to = 'root'");
+    folder.write("down", "");
+    let mut daemon = start_with_sendmail(&folder);
+    folder.taskpool(&["trigger", "job", "--wait"]).with_status(0);
+    daemon.shut_down();
+    assert_eq!(texts(&daemon.seen("degraded", None), "part"), ["mail_to"]);
+
+    std::fs::remove_file(folder.path("down")).unwrap();
+    for _ in 0..2 {
+        start_with_sendmail(&folder).shut_down();
+    }
+    let mail = folder.read("mail");
+    assert!(mail.matches("Subject:").count() == 1 && mail.ends_with("\nhi\n"), "{mail}");
 }
 
 #[test]

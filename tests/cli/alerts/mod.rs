@@ -1,8 +1,11 @@
 //! Who is told of a run, and what they are told.
 
 mod commands;
+mod formats;
 mod masking;
-mod receiver;
+pub mod outages;
+mod proxies;
+pub mod receiver;
 mod requests;
 
 use crate::fixture::Folder;

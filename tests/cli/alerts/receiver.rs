@@ -1,5 +1,6 @@
 //! An HTTP server on loopback that answers as it is told, and keeps what it was sent.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,7 @@ pub struct Received {
     /// In lower case.
     pub headers: String,
     pub body: String,
+    pub was_accepted: bool,
 }
 
 impl Received {
@@ -25,6 +27,7 @@ impl Received {
 pub struct Receiver {
     pub url: String,
     received: Arc<Mutex<Vec<Received>>>,
+    answers: Arc<Mutex<VecDeque<&'static str>>>,
 }
 
 /// In place of an answer: say nothing until the client hangs up.
@@ -36,25 +39,45 @@ impl Receiver {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let received = Arc::<Mutex<Vec<_>>>::default();
-        let log = Arc::clone(&received);
+        let answers = Arc::new(Mutex::new(VecDeque::from_iter(answers.iter().copied())));
+        let (log, script) = (Arc::clone(&received), Arc::clone(&answers));
         std::thread::spawn(move || {
-            for (number, stream) in listener.incoming().enumerate() {
+            for stream in listener.incoming() {
                 let (mut stream, log) = (stream.unwrap(), Arc::clone(&log));
+                let mut script = script.lock().unwrap();
+                let answer = if script.len() > 1 { script.pop_front().unwrap() } else { script[0] };
                 std::thread::spawn(move || {
-                    let request = read_request(&stream);
+                    let request = read_request(&stream, answer.starts_with('2'));
                     log.lock().unwrap().push(request);
-                    let _ = match answers[number.min(answers.len() - 1)] {
+                    let _ = match answer {
                         HANG => stream.read(&mut [0]).map(drop),
                         it => write!(stream, "HTTP/1.1 {it}\r\nContent-Length: 0\r\n\r\n"),
                     };
                 });
             }
         });
-        Self { url, received }
+        Self { url, received, answers }
     }
 
     pub fn working() -> Self {
         Self::answering(&["200 OK"])
+    }
+
+    pub fn down() -> Self {
+        Self::answering(&["503 Down"])
+    }
+
+    pub fn come_back(&self) {
+        *self.answers.lock().unwrap() = ["200 OK"].into();
+    }
+
+    /// The JSON of the requests that it has accepted, once there are `count`.
+    #[track_caller]
+    pub fn accepted(&self, count: usize) -> Vec<Value> {
+        eventually("accepted requests", || {
+            let accepted = self.all().into_iter().filter(|it| it.was_accepted);
+            Some(Vec::from_iter(accepted.map(|it| it.json()))).filter(|all| all.len() >= count)
+        })
     }
 
     pub fn all(&self) -> Vec<Received> {
@@ -71,7 +94,7 @@ impl Receiver {
     }
 }
 
-fn read_request(stream: &TcpStream) -> Received {
+fn read_request(stream: &TcpStream, was_accepted: bool) -> Received {
     let mut reader = BufReader::new(stream);
     let mut lines = (&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
     let first = lines.next().unwrap();
@@ -80,5 +103,5 @@ fn read_request(stream: &TcpStream) -> Received {
     let length = headers.lines().find_map(|line| line.strip_prefix("content-length: "));
     let mut body = String::new();
     reader.take(length.unwrap().parse().unwrap()).read_to_string(&mut body).unwrap();
-    Received { time: Instant::now(), path, headers, body }
+    Received { time: Instant::now(), path, headers, body, was_accepted }
 }

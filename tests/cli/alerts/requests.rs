@@ -99,7 +99,7 @@ fn a_busy_receiver_is_tried_again_no_sooner_than_it_asks() {
 }
 
 #[test]
-fn tries_are_bounded_and_the_failure_is_reported_without_the_url() {
+fn a_daemon_that_is_ending_makes_few_tries_and_failure_is_reported_without_the_url() {
     for (answer, tries, cause) in [
         (&["500 Oops"], 4, "500"),
         (&["404 Gone"], 1, "404"),
@@ -116,7 +116,7 @@ fn tries_are_bounded_and_the_failure_is_reported_without_the_url() {
 
 #[test]
 fn a_receiver_that_works_again_is_reported_as_recovered() {
-    let webhook = Receiver::answering(&["400 Bad", "200 OK"]);
+    let webhook = Receiver::answering(&["400 Bad"]);
     let keys = format!("manual = true\ncommand = 'false'\nwebhook = '{}'", webhook.url);
     let folder = Folder::with_jobs(&format!("[jobs.job]\n{keys}"));
     let mut daemon = folder.daemon(&[]);
@@ -125,7 +125,7 @@ fn a_receiver_that_works_again_is_reported_as_recovered() {
     daemon.next("degraded", None);
     assert!(degraded().contains("webhook: not delivered for `job`"));
 
-    folder.taskpool(&["trigger", "job"]).with_status(0);
+    webhook.come_back();
     assert_eq!(daemon.next("recovered", None)["part"], "webhook");
     assert_eq!(degraded(), "[]");
 }
@@ -140,16 +140,13 @@ fn a_receiver_that_hangs_holds_up_neither_jobs_nor_other_receivers_nor_the_end()
     let stuck = (0..140).map(|n| job(&format!("j{n}"), &hanging.url, "initial_delay = '1ms'"));
     let file = stuck.collect::<String>() + &job("last", &working.url, "initial_delay = '1ms'");
     let folder = Folder::with_jobs(&file);
-    let mut daemon = folder.daemon(&["--workers", "1"]);
+    let mut daemon = folder.daemon(&["--workers", "1", "--no-state"]);
     daemon.wait();
 
     assert_eq!(working.paths(), ["/last"]);
     let dropped = daemon.seen("dropped", None);
     assert_eq!(texts(&dropped, "what"), ["alerts"]);
-    assert_eq!(
-        dropped[0]["count"].as_u64().unwrap() + daemon.seen("degraded", None).len() as u64,
-        140
-    );
+    assert_eq!(dropped[0]["count"], 140);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Several real daemons on one real PostgreSQL.
 
+mod alerts;
 mod audit;
 mod connecting;
 mod faults;

@@ -3,7 +3,7 @@
 use schemars::{Schema, SchemaGenerator, json_schema};
 use taskpool::Workload;
 
-use crate::job::{Log, OnShutdown, Scope, StopSignal};
+use crate::job::{Log, OnShutdown, Scope, StopSignal, WebhookFormat};
 use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +46,15 @@ choices! {
     Workload { "cpu" => CpuBound, "io" => IoBound }
     Log { "all" => All, "failures" => Failures, "none" => None }
     Scope { "cluster" => Cluster, "host" => Host }
+    WebhookFormat {
+        "auto" => Auto,
+        "json" => Json,
+        "slack" => Slack,
+        "discord" => Discord,
+        "teams" => Teams,
+        "google_chat" => GoogleChat,
+        "ntfy" => Ntfy
+    }
     StopSignal {
         "TERM" | "SIGTERM" => Term,
         "INT" | "SIGINT" => Int,
