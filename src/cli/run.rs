@@ -111,6 +111,6 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     })?;
     Ok(match verdict {
         Verdict::Clean => ExitCode::SUCCESS,
-        Verdict::RunFailed | Verdict::Interrupted => ExitCode::FAILURE,
+        Verdict::RunFailed | Verdict::Interrupted | Verdict::Unsaved => ExitCode::FAILURE,
     })
 }

@@ -32,36 +32,41 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves the socket until it is dropped.
 pub struct Server {
-    path: PathBuf,
-    /// Taken by the thread that listens.
-    listener: Option<UnixListener>,
+    folder: PathBuf,
+    listener: Arc<UnixListener>,
+    /// Set while clients are served.
+    service: Option<Arc<dyn Service>>,
     in_flight: Arc<InFlight>,
 }
 
 impl Server {
     /// Makes the socket. Clients that connect wait until [`Server::serve`].
     pub fn bind(folder: &Path) -> io::Result<Self> {
-        let listener = socket::listen(folder)?;
-        listener.set_nonblocking(true)?;
-        Ok(Self {
-            path: socket::path_in(folder),
-            listener: Some(listener),
-            in_flight: Arc::default(),
-        })
+        let listener = Arc::new(socket::listen(folder)?);
+        Ok(Self { folder: folder.to_owned(), listener, service: None, in_flight: Arc::default() })
     }
 
     pub fn serve(&mut self, service: Arc<dyn Service>) -> io::Result<()> {
-        let Some(listener) = self.listener.take() else { return Ok(()) };
-        let in_flight = Arc::clone(&self.in_flight);
+        self.service = Some(Arc::clone(&service));
+        self.listener.set_nonblocking(true)?;
+        let (listener, in_flight) = (Arc::clone(&self.listener), Arc::clone(&self.in_flight));
         let acceptor = Acceptor { listener, service, in_flight, incomplete: VecDeque::new() };
         thread::Builder::new().name("control".into()).spawn(move || acceptor.run()).map(drop)
+    }
+
+    /// Makes the socket anew, after its folder was deleted.
+    pub fn rebind(&mut self) -> io::Result<()> {
+        let old = std::mem::replace(&mut self.listener, Arc::new(socket::listen(&self.folder)?));
+        // This ends the thread that listened on it.
+        rustix::net::shutdown(&*old, rustix::net::Shutdown::Both)?;
+        self.service.clone().map_or(Ok(()), |service| self.serve(service))
     }
 
     /// Turns new clients away. It must come before the folder's lock is given up, or it could take
     /// the next daemon's socket.
     pub fn unlink(&self) {
         // A socket that stays behind refuses connections, and the next daemon replaces it.
-        let _ = std::fs::remove_file(&self.path);
+        let _ = std::fs::remove_file(socket::path_in(&self.folder));
     }
 }
 
@@ -131,7 +136,7 @@ impl Drop for Permit {
 }
 
 struct Acceptor {
-    listener: UnixListener,
+    listener: Arc<UnixListener>,
     service: Arc<dyn Service>,
     in_flight: Arc<InFlight>,
     /// Oldest first, with what they have sent so far.
@@ -146,6 +151,9 @@ impl Acceptor {
                 self.incomplete.iter().map(|(client, _)| PollFd::new(client, PollFlags::IN)),
             );
             poll(&mut waited, None);
+            if waited[0].revents().contains(PollFlags::HUP) {
+                return;
+            }
             for (client, text) in std::mem::take(&mut self.incomplete) {
                 self.read_request(client, text);
             }

@@ -132,6 +132,5 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     let mut event_loop = EventLoop::new(jobs, past, options, receiver, runner)
         .map_err(cannot("start the workers"))?;
     let verdict = event_loop.run(&mut sinks);
-    sinks.tidy_up(&mut event_loop);
-    Ok(verdict)
+    Ok(if sinks.tidy_up(&mut event_loop) { verdict } else { Verdict::Unsaved })
 }

@@ -141,7 +141,12 @@ impl Service for DaemonService {
                 let is_lasting = matches!(action, Action::Pause(_) | Action::Resume);
                 let reply = act_here(action)?.ok_or_else(unknown)?;
                 // What a person was told is done must not be undone by a crash a moment later.
-                self.store.iter().filter(|_| is_lasting).for_each(Store::flush);
+                let synced = self.store.iter().filter(|_| is_lasting).try_for_each(Store::sync);
+                synced.map_err(|error| {
+                    Refusal::Failed(format!(
+                        "that holds in the running daemon, but could not be saved, so a restart may undo it ({error})"
+                    ))
+                })?;
                 Ok(reply)
             }
         }

@@ -50,12 +50,13 @@ impl Journal for Sinks {
 }
 
 impl Sinks {
-    /// TIDYING, then TERMINATED. The console is last, since the others report to it.
-    pub fn tidy_up(&mut self, event_loop: &mut EventLoop) {
+    /// TIDYING, then TERMINATED. The console is last, since the others report to it. Returns whether
+    /// the state was saved.
+    pub fn tidy_up(&mut self, event_loop: &mut EventLoop) -> bool {
         event_loop.await_tidying(self);
         // Before the store, which must hear which alerts were delivered.
         self.alerts.flush();
-        self.state.close();
+        let is_saved = self.state.close();
         self.console.flush();
         event_loop.publish_reports(self);
         for drops in Arc::clone(&self.console).unreported_drops() {
@@ -63,5 +64,6 @@ impl Sinks {
         }
         event_loop.await_termination(self);
         self.console.flush();
+        is_saved
     }
 }

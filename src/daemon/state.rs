@@ -1,7 +1,7 @@
 //! The state folder, from the daemon's side: taking it, feeding the store, and letting go.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::StartError;
 use super::endings::Endings;
@@ -9,7 +9,9 @@ use crate::control::{Server, Service};
 use crate::event::{AlertChange, EventKind};
 use crate::job::RunId;
 use crate::scheduler::{Inbox, Input, Record, RecoveredState};
-use crate::store::{Holder, StateFolder, Store, StoreError, StoreEvent, StoredFile};
+use crate::store::{
+    Holder, StateFolder, Store, StoreError, StoreEvent, StoredFile, UnrecordedRuns,
+};
 
 /// The name that `degraded` and `recovered` give the store.
 pub(super) const PART: &str = "state";
@@ -25,7 +27,11 @@ pub enum StateChoice {
 pub struct State {
     folder: Option<StateFolder>,
     store: Option<Store>,
-    server: Option<Server>,
+    /// The store's thread makes the socket anew if the folder is deleted.
+    server: Arc<Mutex<Option<Server>>>,
+    /// Dropping it waits for the answers that are under way.
+    closed_server: Option<Server>,
+    unrecorded: Option<UnrecordedRuns>,
     pub endings: Arc<Endings>,
     inbox: Inbox,
 }
@@ -40,19 +46,26 @@ impl State {
         let mut state = Self {
             folder: None,
             store: None,
-            server: None,
+            server: Arc::default(),
+            closed_server: None,
+            unrecorded: None,
             endings: Arc::default(),
             inbox: inbox.clone(),
         };
         let (folder, is_named) = match choice {
-            StateChoice::Off => return Ok((state, RecoveredState::default())),
+            StateChoice::Off => {
+                state.unrecorded =
+                    StateFolder::of_job_file(job_file).ok().map(UnrecordedRuns::begin);
+                return Ok((state, RecoveredState::default()));
+            }
             StateChoice::Default => (StateFolder::of_job_file(job_file), false),
             StateChoice::Named(path) => (StateFolder::named(path), true),
         };
+        let is_optional = !is_named && !folder.as_ref().is_ok_and(StateFolder::may_hold_state);
         match folder.and_then(|folder| state.take(&folder, job_file, jobs)) {
             Ok(past) => Ok((state, past)),
             // A full disk must not keep the job that cleans it from running.
-            Err(error) if error.is_disk_full() || (error.is_unwritable() && !is_named) => {
+            Err(error) if error.is_disk_full() || (error.is_unwritable() && is_optional) => {
                 let reason = format!("{error}; running with no history, catch-up or control");
                 inbox.report(EventKind::Degraded { part: PART, reason });
                 Ok((state, RecoveredState::default()))
@@ -69,11 +82,13 @@ impl State {
     ) -> Result<RecoveredState, StoreError> {
         let file = std::path::absolute(job_file).unwrap_or_else(|_| job_file.to_owned());
         let holder = Holder { pid: std::process::id(), file: file.display().to_string() };
-        let inbox = self.inbox.clone();
-        let (store, past) =
-            Store::open(folder.clone(), holder, jobs, move |event| pass_on(event, &inbox))?;
+        let (inbox, server) = (self.inbox.clone(), Arc::clone(&self.server));
+        let (store, past) = Store::open(folder.clone(), holder, jobs, move |event| {
+            pass_on(event, &inbox, &server)
+        })?;
         (self.folder, self.store) = (Some(folder.clone()), Some(store));
-        self.server = Server::bind(folder.path()).inspect_err(|it| self.lose_control(it)).ok();
+        *lock(&self.server) =
+            Server::bind(folder.path()).inspect_err(|it| lose_control(it, &self.inbox)).ok();
         Ok(past)
     }
 
@@ -87,8 +102,8 @@ impl State {
 
     /// Begins to answer on the socket, if there is one.
     pub fn serve(&mut self, service: Arc<dyn Service>) {
-        if let Some(Err(error)) = self.server.as_mut().map(|server| server.serve(service)) {
-            self.lose_control(&error);
+        if let Some(Err(error)) = lock(&self.server).as_mut().map(|server| server.serve(service)) {
+            lose_control(&error, &self.inbox);
         }
     }
 
@@ -102,16 +117,15 @@ impl State {
         self.store.iter().for_each(|store| store.claim(run));
     }
 
-    pub fn close(&mut self) {
+    /// Returns whether everything was saved, and reports it if not.
+    pub fn close(&mut self) -> bool {
         // Clients read the database themselves once the socket is gone.
         self.store.iter().for_each(Store::flush);
-        self.server.iter().for_each(Server::unlink);
-        self.store.take().iter().for_each(Store::close);
-    }
-
-    fn lose_control(&self, error: &std::io::Error) {
-        let reason = format!("cannot listen in the state folder: {error}");
-        self.inbox.report(EventKind::Degraded { part: "control", reason });
+        self.closed_server = lock(&self.server).take().inspect(Server::unlink);
+        let Some(Err(error)) = self.store.take().as_ref().map(Store::close) else { return true };
+        let reason = format!("{error}; the daemon ends with its state unsaved");
+        self.inbox.report(EventKind::Degraded { part: PART, reason });
+        false
     }
 }
 
@@ -124,11 +138,25 @@ impl Drop for State {
     }
 }
 
-fn pass_on(event: StoreEvent, inbox: &Inbox) {
+fn lock(server: &Mutex<Option<Server>>) -> MutexGuard<'_, Option<Server>> {
+    server.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn lose_control(error: &std::io::Error, inbox: &Inbox) {
+    let reason = format!("cannot listen in the state folder: {error}");
+    inbox.report(EventKind::Degraded { part: "control", reason });
+}
+
+fn pass_on(event: StoreEvent, inbox: &Inbox, server: &Mutex<Option<Server>>) {
     match event {
         StoreEvent::Claimed { run, synced } => inbox.input(Input::Claimed { run, synced }),
         StoreEvent::Degraded(reason) => inbox.report(EventKind::Degraded { part: PART, reason }),
         StoreEvent::Recovered => inbox.report(EventKind::Recovered { part: PART }),
+        StoreEvent::FolderRestored => {
+            if let Some(Err(error)) = lock(server).as_mut().map(Server::rebind) {
+                lose_control(&error, inbox);
+            }
+        }
         StoreEvent::Dropped { what, count } => inbox.report(EventKind::Dropped { what, count }),
     }
 }

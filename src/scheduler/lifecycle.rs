@@ -20,6 +20,8 @@ pub enum Verdict {
     RunFailed,
     /// STOP cut a run short.
     Interrupted,
+    /// The store could not save the last of the state.
+    Unsaved,
 }
 
 pub struct Lifecycle {

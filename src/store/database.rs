@@ -1,4 +1,4 @@
-//! Opening the database: its schema's version, its settings, and setting a damaged file aside.
+//! Opening the database: its schema's version, its settings, and replacing a damaged or deleted file.
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -7,10 +7,13 @@ use std::time::Duration;
 use std::{fs, io};
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::types::Value;
+use rusqlite::{Connection, OpenFlags, Row, params_from_iter};
 
+use super::deletion::OpenedFile;
 use super::error::StoreError;
 use super::folder::StateFolder;
+use super::jobs;
 use super::lock::open_private;
 
 /// Each entry takes the schema from the version that is its index to the next. A released entry
@@ -18,9 +21,11 @@ use super::lock::open_private;
 const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
 const VERSION: u32 = MIGRATIONS.len() as u32;
 
-/// Makes sure that the database file exists, is private, and may be written.
+/// Makes sure that the database file exists and is private, and that it and its log may be written.
 pub(super) fn touch(folder: &StateFolder) -> Result<(), StoreError> {
-    open_private(&folder.database()).map(drop).map_err(|cause| folder.io_error(cause))
+    let others = ["-wal", "-shm"].map(|suffix| beside(&folder.database(), suffix));
+    let mut files = others.into_iter().filter(|file| file.exists()).chain([folder.database()]);
+    files.try_for_each(|file| open_private(&file).map(drop)).map_err(|cause| folder.io_error(cause))
 }
 
 /// Opens the database for the daemon, bringing its schema up to date.
@@ -46,7 +51,7 @@ pub(super) fn open_for_writing(folder: &StateFolder) -> Result<Connection, Store
         let transaction = db.transaction()?;
         MIGRATIONS[found as usize..].iter().try_for_each(|step| transaction.execute_batch(step))?;
         if found == 1 {
-            super::jobs::copy_states(&transaction, &transaction)?;
+            jobs::copy_states(&transaction, &transaction)?;
         }
         transaction.pragma_update(None, "user_version", VERSION)?;
         transaction.commit()?;
@@ -77,6 +82,73 @@ pub(super) fn open_for_reading(folder: &StateFolder) -> Result<Connection, Store
         Err(StoreError::Database(_)) if !has_log(&file) => open(&as_immutable(&file)),
         result => result,
     }
+}
+
+/// Opens the database for a daemon that cannot write it, on a disk too full even for a reader.
+pub(super) fn open_without_space(folder: &StateFolder) -> Result<Connection, StoreError> {
+    let db = connect(&folder.database(), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    // In this mode the index of the log is in memory, not in the `-shm` file.
+    db.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+    match version(&db, &folder.database())? {
+        0 => Err(StoreError::Empty { folder: folder.path().to_owned() }),
+        _ => Ok(db),
+    }
+}
+
+/// The database, its log and the log's index, which exist while it is open for writing.
+pub(super) fn files(folder: &StateFolder) -> [OpenedFile; 3] {
+    ["", "-wal", "-shm"].map(|suffix| OpenedFile::at(beside(&folder.database(), suffix)))
+}
+
+/// Mends a database some of whose `files` were deleted, through the connection that still has them
+/// open. Afterwards that connection is to be dropped, and another opened.
+///
+/// Of a deleted database it keeps neither history nor output: somebody may have wanted the space.
+pub(super) fn restore(
+    old: &Connection,
+    [database, log, index]: &[OpenedFile; 3],
+    folder: &StateFolder,
+) -> Result<(), StoreError> {
+    let failed = |cause| folder.io_error(cause);
+    if !database.is_gone()
+        && old.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?
+    {
+        return Err(failed(io::ErrorKind::ResourceBusy.into()));
+    }
+    log.remove().and_then(|()| index.remove()).map_err(failed)?;
+    if !database.is_gone() {
+        return Ok(());
+    }
+    if folder.database().exists() {
+        set_aside(folder).map_err(failed)?;
+    }
+    let copy = || {
+        let mut new = open_for_writing(folder)?;
+        new.execute_batch("PRAGMA synchronous = FULL")?;
+        let transaction = new.transaction()?;
+        jobs::copy_states(old, &transaction)?;
+        copy_table(old, &transaction, "active")?;
+        copy_table(old, &transaction, "alerts")?;
+        Ok(transaction.commit()?)
+    };
+    // Otherwise every further try would set a half-made one aside.
+    copy().inspect_err(|_| files(folder).iter().for_each(|file| _ = file.remove()))
+}
+
+pub(super) fn copy_table(
+    source: &Connection,
+    db: &Connection,
+    table: &str,
+) -> rusqlite::Result<()> {
+    let mut select = source.prepare(&format!("SELECT * FROM {table}"))?;
+    let columns = select.column_count();
+    let marks = vec!["?"; columns].join(", ");
+    let mut insert = db.prepare(&format!("REPLACE INTO {table} VALUES ({marks})"))?;
+    let read = |row: &Row| (0..columns).map(|at| row.get(at)).collect();
+    select.query_map([], read)?.try_for_each(|row: rusqlite::Result<Vec<Value>>| {
+        insert.execute(params_from_iter(row?)).map(drop)
+    })
 }
 
 /// Renames a damaged database and its log, and returns the new name.

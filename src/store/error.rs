@@ -15,6 +15,12 @@ pub enum StoreError {
     Folder { folder: PathBuf, cause: io::Error },
     #[error("{holder} already uses the state folder {}", folder.display())]
     Held { folder: PathBuf, holder: String },
+    #[error(
+        "the state in {} belongs to another user (uid {owner}); run taskpool as that user, or chown \
+         the folder and its files",
+        folder.display()
+    )]
+    OtherUser { folder: PathBuf, owner: u32 },
     #[error("there is no history in {}", folder.display())]
     Empty { folder: PathBuf },
     #[error(

@@ -2,8 +2,10 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use super::error::StoreError;
 use crate::schedule::stable_hash;
@@ -65,6 +67,25 @@ impl StateFolder {
         self.lock_file().exists() || self.database().exists()
     }
 
+    /// Whether there is state here, or a folder of ours that cannot be searched for it.
+    pub fn may_hold_state(&self) -> bool {
+        // Further up, a closed folder is more likely a `HOME` that was never meant for this user.
+        let is_in_sight = || self.0.parent().is_some_and(Path::exists);
+        self.database().try_exists().unwrap_or_else(|error| {
+            error.kind() == io::ErrorKind::PermissionDenied && is_in_sight()
+        })
+    }
+
+    /// Root could write another user's state, and would then act on the pids that it names.
+    pub(super) fn check_owner(&self) -> Result<(), StoreError> {
+        let files = [self.database(), self.lock_file()].map(fs::metadata);
+        let mut owners = files.iter().flatten().map(MetadataExt::uid);
+        match owners.find(|&owner| owner != rustix::process::geteuid().as_raw()) {
+            Some(owner) => Err(StoreError::OtherUser { folder: self.0.clone(), owner }),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn database(&self) -> PathBuf {
         self.0.join(DATABASE)
     }
@@ -83,7 +104,8 @@ impl StateFolder {
             let mode = fs::metadata(&self.0)?.permissions().mode() & PRIVATE;
             let _ = fs::set_permissions(&self.0, Permissions::from_mode(mode));
         }
-        Ok(())
+        // The files may be writable though the folder is not, and SQLite makes more of them.
+        Ok(accessat(CWD, &self.0, Access::WRITE_OK, AtFlags::EACCESS)?)
     }
 
     pub(super) fn io_error(&self, cause: io::Error) -> StoreError {

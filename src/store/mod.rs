@@ -7,6 +7,7 @@
 mod alerts;
 mod column;
 mod database;
+mod deletion;
 mod entry;
 mod error;
 mod folder;
@@ -27,7 +28,7 @@ use std::time::Duration;
 pub use error::StoreError;
 pub use folder::StateFolder;
 pub use jobs::StoredFile;
-pub use lock::Holder;
+pub use lock::{Holder, UnrecordedRuns};
 pub use queue::SaveWatch;
 use queue::WriteQueue;
 pub use reader::Reader;
@@ -42,7 +43,7 @@ use crate::scheduler::{Record, RecoveredState};
 /// How much output may wait in memory while the disk is behind. The rest is dropped and counted.
 const UNSAVED_OUTPUT_LIMIT: usize = 64 << 20;
 
-/// A daemon's handle on its state folder. Only `open`, `flush`, `reader` and `close` can block.
+/// A daemon's handle on its state folder. Only `open`, `flush`, `sync`, `reader` and `close` can block.
 #[derive(Clone)]
 pub struct Store {
     folder: StateFolder,
@@ -101,6 +102,11 @@ impl Store {
         self.queue.flush(Duration::from_secs(2));
     }
 
+    /// Returns once all that was recorded so far would outlast a power cut, or says why it would not.
+    pub fn sync(&self) -> Result<(), String> {
+        self.queue.sync(Duration::from_secs(8))
+    }
+
     /// Opens the database for reading, once all that was recorded so far is in it.
     pub fn reader(&self) -> Result<Reader, StoreError> {
         self.flush();
@@ -117,8 +123,9 @@ impl Store {
         self.queue.write_error()
     }
 
-    /// Saves what is left and frees the folder. Gives up on a disk that hangs.
-    pub fn close(&self) {
-        self.queue.close(Duration::from_secs(30));
+    /// Saves what is left and frees the folder. Gives up on a disk that hangs, and says why
+    /// if anything stays unsaved.
+    pub fn close(&self) -> Result<(), String> {
+        self.queue.close(Duration::from_secs(30))
     }
 }

@@ -15,6 +15,9 @@ use crate::scheduler::Record;
 /// within which a record is promised to be in the log.
 const BATCH_DELAY: Duration = Duration::from_millis(40);
 
+/// How long after a deletion in the folder the writer looks, so that `rm -r` can finish first.
+const DELETION_DELAY: Duration = Duration::from_millis(500);
+
 /// The longest that [`SaveWatch::wait`] blocks.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -49,6 +52,7 @@ pub(super) struct Batch {
     pub next_run: u64,
     /// Somebody is waiting to read the result.
     pub is_awaited: bool,
+    pub must_sync: bool,
     pub is_last: bool,
 }
 
@@ -83,6 +87,19 @@ impl WriteQueue {
         self.wake_writer(&mut self.lock(), BATCH_DELAY);
     }
 
+    pub fn note_deletion(&self) {
+        self.wake_writer(&mut self.lock(), DELETION_DELAY);
+    }
+
+    /// Has all that was recorded so far synced, even by a writer that is leaving a failing disk alone.
+    pub fn sync(&self, timeout: Duration) -> Result<(), String> {
+        let mut state = self.lock();
+        let batch = state.taken + 1;
+        state.batch.must_sync = true;
+        self.wake_writer(&mut state, Duration::ZERO);
+        self.await_saved(state, timeout, |state| state.done >= batch)
+    }
+
     /// Waits until the writer has dealt with all that it was given so far.
     pub fn flush(&self, timeout: Duration) {
         let mut state = self.lock();
@@ -96,11 +113,11 @@ impl WriteQueue {
         drop(self.wait(state, timeout, |state| state.done >= batch));
     }
 
-    pub fn close(&self, timeout: Duration) {
+    pub fn close(&self, timeout: Duration) -> Result<(), String> {
         let mut state = self.lock();
         state.batch.is_last = true;
         self.wake_writer(&mut state, Duration::ZERO);
-        drop(self.wait(state, timeout, |_| false));
+        self.await_saved(state, timeout, |_| false)
     }
 
     pub fn write_error(&self) -> Option<String> {
@@ -148,10 +165,24 @@ impl WriteQueue {
 
     /// Has the batch taken within `delay`. Most calls find that it will be, and wake nobody.
     fn wake_writer(&self, state: &mut QueueState, delay: Duration) {
-        if state.due.is_none() || delay.is_zero() {
-            state.due = Some(Instant::now() + delay);
+        let due = Instant::now() + delay;
+        if state.due.is_none_or(|planned| due < planned) {
+            state.due = Some(due);
             self.has_work.notify_one();
         }
+    }
+
+    fn await_saved(
+        &self,
+        state: MutexGuard<'_, QueueState>,
+        timeout: Duration,
+        is_there: impl Fn(&QueueState) -> bool,
+    ) -> Result<(), String> {
+        let state = self.wait(state, timeout, &is_there);
+        if !state.is_closed && !is_there(&state) {
+            return Err("the disk does not answer".to_owned());
+        }
+        state.write_error.clone().map_or(Ok(()), Err)
     }
 
     fn wait<'a>(

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
+use super::deletion::{DeletionWatch, OpenedFile};
 use super::error::StoreError;
 use super::folder::StateFolder;
 use super::jobs::{self, JobDiff, StoredFile};
@@ -36,6 +37,8 @@ pub enum StoreEvent {
     },
     Degraded(String),
     Recovered,
+    /// The folder had been deleted, and has been made anew. Only the store's own files are in it.
+    FolderRestored,
     Dropped {
         what: &'static str,
         count: u64,
@@ -48,8 +51,10 @@ pub(super) struct Writer {
     output: Arc<OutputQueue>,
     notify: Box<dyn Fn(StoreEvent) + Send>,
     lock: Lock,
+    /// `None` if the system has none to spare. A deletion is then noticed at the next write.
+    watch: Option<DeletionWatch>,
     /// `None` while it cannot be opened.
-    db: Option<Connection>,
+    db: Option<(Connection, [OpenedFile; 3])>,
     pruner: Pruner,
     file: StoredFile,
     /// Whether the stored jobs are known to be those of `file`.
@@ -74,14 +79,17 @@ impl Writer {
         output: &Arc<OutputQueue>,
         notify: Box<dyn Fn(StoreEvent) + Send>,
     ) -> Result<(Self, RecoveredState), StoreError> {
+        folder.check_owner()?;
         let (lock, last) = Lock::take(folder, holder)?;
         database::touch(folder)?;
+        let to_wake = Arc::clone(queue);
         let mut writer = Self {
             folder: folder.clone(),
             queue: Arc::clone(queue),
             output: Arc::clone(output),
             notify,
             lock,
+            watch: DeletionWatch::start(folder, move || to_wake.note_deletion()).ok(),
             db: None,
             pruner: Pruner::default(),
             file: file.clone(),
@@ -94,7 +102,9 @@ impl Writer {
             has_memory_to_return: true,
         };
         let (mut past, difference) = writer.load()?;
-        past.clean_stop = last.clean_stop && writer.events.is_empty();
+        past.clean_stop =
+            last.clean_stop && last.uncertain_until.is_none() && writer.events.is_empty();
+        past.uncertain_until = last.uncertain_until;
         writer.follows_crash = !past.clean_stop;
         past.next_run = past.next_run.max(last.next_run).max(1);
         if writer.lock.reserve_runs(past.next_run, file.jobs.len()).is_err() {
@@ -112,17 +122,22 @@ impl Writer {
         Ok((writer, past))
     }
 
-    /// Only a newer database is an error. Any other failure shows again in the first batch.
+    /// A database that cannot be written for now is no error; that shows again in the first batch.
     fn load(&mut self) -> Result<(RecoveredState, Option<JobDiff>), StoreError> {
         let file = self.file.clone();
         let load =
             |db: &Connection| Ok(jobs::load(db, &file).map(|(past, diff)| (past, Some(diff)))?);
         match self.replacing_if_damaged(|writer| load(writer.connect()?)) {
             Err(newer @ StoreError::Newer { .. }) => Err(newer),
-            // What cannot be written may still be read.
-            Err(_) => Ok(database::open_for_reading(&self.folder)
-                .and_then(|db| load(&db))
-                .unwrap_or_default()),
+            // Going on with state that cannot be read would run paused jobs, and then overwrite it.
+            Err(_) => {
+                let read = database::open_for_reading(&self.folder)
+                    .or_else(|_| database::open_without_space(&self.folder));
+                match read {
+                    Err(StoreError::Empty { .. }) => Ok(Default::default()),
+                    db => load(&db?),
+                }
+            }
             loaded => loaded,
         }
     }
@@ -151,7 +166,8 @@ impl Writer {
                 self.release_memory();
             }
         };
-        let is_closed = is_saved && self.db.take().is_some_and(|db| database::close(db).is_ok());
+        let is_closed =
+            is_saved && self.db.take().is_some_and(|(db, _)| database::close(db).is_ok());
         if is_closed && !self.follows_crash {
             // Without the note the next start is merely more careful than it needs to be.
             let _ = self.lock.note_clean_stop(next_run);
@@ -162,7 +178,8 @@ impl Writer {
     }
 
     fn write_batch(&mut self, batch: Batch) {
-        let Batch { writes, claims, next_run, is_awaited, is_last } = batch;
+        let Batch { writes, claims, next_run, is_awaited, must_sync, is_last } = batch;
+        let has_news = !writes.is_empty() || !claims.is_empty();
         if let Some((set, _)) = &writes.job_set
             && !Arc::ptr_eq(set, &self.file.jobs)
         {
@@ -175,16 +192,18 @@ impl Writer {
             || output.iter().any(|unsaved| !unsaved.middle.is_empty())
             || !self.has_saved_jobs;
 
-        let must_sync = is_last || !claims.is_empty();
+        let must_sync = must_sync || is_last || !claims.is_empty();
         let began = Instant::now();
         let is_backing_off = self.failure.as_ref().is_some_and(|(_, retry)| began < *retry);
-        let result = (must_sync || !is_backing_off).then(|| {
-            // Ids are reserved even if the database then fails.
-            let reserved = self.lock.reserve_runs(next_run, self.file.jobs.len());
-            self.replacing_if_damaged(|writer| writer.save(&output, must_sync))?;
-            reserved.and_then(|()| self.lock.sync()).map_err(|cause| self.folder.io_error(cause))
-        });
+        let result =
+            (must_sync || !is_backing_off).then(|| self.save_all(&output, next_run, must_sync));
         let synced = matches!(result, Some(Ok(())));
+        if has_news && !synced {
+            // Before the claims are answered, since their runs then start all the same. If even this
+            // fails, the disk takes no write at all, and the failure has been reported.
+            let noted = self.lock.note_uncertain(Utc::now());
+            let _ = noted.and_then(|()| if must_sync { self.lock.sync() } else { Ok(()) });
+        }
         claims.into_iter().for_each(|run| (self.notify)(StoreEvent::Claimed { run, synced }));
 
         // Output is not kept for a later batch: it must not take the room that records need.
@@ -204,10 +223,54 @@ impl Writer {
         self.events.drain(..).for_each(&self.notify);
     }
 
+    fn save_all(
+        &mut self,
+        output: &[NewOutput],
+        next_run: u64,
+        must_sync: bool,
+    ) -> Result<(), StoreError> {
+        self.restore_if_deleted()?;
+        // Ids are reserved even if the database then fails.
+        let reserved = self.lock.reserve_runs(next_run, self.file.jobs.len());
+        // What the last daemon left uncertain stays so until this one has accounted for it.
+        let ends_uncertainty = self.lock.is_uncertain() && !self.follows_crash;
+        self.replacing_if_damaged(|writer| writer.save(output, must_sync || ends_uncertainty))?;
+        reserved
+            .and_then(|()| if ends_uncertainty { self.lock.note_certain() } else { Ok(()) })
+            .and_then(|()| self.lock.sync())
+            .map_err(|cause| self.folder.io_error(cause))
+    }
+
+    fn restore_if_deleted(&mut self) -> Result<(), StoreError> {
+        let mut lost = self.lock.restore(&self.folder)?.then_some("nothing is lost");
+        if lost.is_some() {
+            self.watch.iter().for_each(|watch| _ = watch.add(&self.folder));
+            self.events.push(StoreEvent::FolderRestored);
+        }
+        if let Some((db, files)) =
+            self.db.as_ref().filter(|it| it.1.iter().any(OpenedFile::is_gone))
+        {
+            database::restore(db, files, &self.folder)?;
+            lost = Some(if files[0].is_gone() {
+                "history and output are lost"
+            } else {
+                "nothing is lost"
+            });
+            (self.db, self.has_saved_jobs, self.pruner) = (None, false, Pruner::default());
+        }
+        if let Some(lost) = lost {
+            let folder = self.folder.path().display();
+            let reason = format!("state in {folder} was deleted, and has been made anew; {lost}");
+            self.events.push(StoreEvent::Degraded(reason));
+            self.events.extend(self.failure.is_none().then_some(StoreEvent::Recovered));
+        }
+        Ok(())
+    }
+
     /// Writes all that is unsaved in one transaction.
     fn save(&mut self, output: &[NewOutput], must_sync: bool) -> Result<(), StoreError> {
         self.connect()?;
-        let Self { db: Some(db), file, unsaved, pruner, .. } = self else { return Ok(()) };
+        let Self { db: Some((db, _)), file, unsaved, pruner, .. } = self else { return Ok(()) };
         let now = Utc::now();
         db.execute_batch(match must_sync {
             true => "PRAGMA synchronous = FULL",
@@ -237,10 +300,12 @@ impl Writer {
     }
 
     fn connect(&mut self) -> Result<&mut Connection, StoreError> {
-        Ok(match &mut self.db {
-            Some(db) => db,
-            closed => closed.insert(database::open_for_writing(&self.folder)?),
-        })
+        let (db, _) = match &mut self.db {
+            Some(open) => open,
+            closed => closed
+                .insert((database::open_for_writing(&self.folder)?, database::files(&self.folder))),
+        };
+        Ok(db)
     }
 
     /// Does `step`; if the database proves damaged, sets it aside and does it again on a new one.
@@ -262,6 +327,7 @@ impl Writer {
             let transaction = self.connect()?.transaction()?;
             // It is expected to fail part of the way; what came before is still worth having.
             let _ = jobs::copy_states(&damaged, &transaction);
+            let _ = database::copy_table(&damaged, &transaction, "alerts");
             transaction.commit()?;
         }
         let result = step(self)?;
@@ -279,7 +345,7 @@ impl Writer {
 
     fn fail(&mut self, error: &StoreError, took: Duration) {
         self.pruner = Pruner::default();
-        if let Some(db) = &self.db {
+        if let Some((db, _)) = &self.db {
             // Once the log is in the database it is written from its start, and needs no new space.
             let _ = db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
@@ -299,7 +365,7 @@ impl Writer {
     }
 
     fn release_memory(&mut self) {
-        if let Some(db) = &self.db {
+        if let Some((db, _)) = &self.db {
             // The system caches the same pages, and can take that memory back.
             let _ = db.release_memory();
         }

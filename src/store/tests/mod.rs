@@ -74,7 +74,7 @@ impl TestStore {
     }
 
     fn restart(self, periods: &[(&str, u64)]) -> Self {
-        self.store.close();
+        self.store.close().unwrap();
         Self::open(self.dir, jobs(periods, self.set.file().retention))
     }
 
@@ -85,7 +85,7 @@ impl TestStore {
         for file in std::fs::read_dir(self.dir.path()).unwrap().map(Result::unwrap) {
             std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
         }
-        self.store.close();
+        self.store.close().unwrap();
         Self::open(Arc::new(copy), jobs(periods, self.set.file().retention))
     }
 

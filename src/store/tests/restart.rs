@@ -81,7 +81,7 @@ fn cursors_and_pauses_are_saved_from_a_database_whose_history_is_damaged() {
     test.store.record(&[Record::State(test.job("a"), state.clone().into())], []);
     let root = "SELECT rootpage FROM sqlite_schema WHERE name = 'history'";
     let page: u32 = test.reader().db.query_row(root, [], |row| row.get(0)).unwrap();
-    test.store.close();
+    test.store.close().unwrap();
     let file = test.store.folder.database();
     let mut bytes = std::fs::read(&file).unwrap();
     bytes[(page as usize - 1) * 4096..][..4096].fill(0xff);
@@ -101,11 +101,11 @@ fn a_daemon_that_never_got_ready_leaves_the_last_stop_as_clean_as_it_was() {
         let TestStore { dir, set, store, .. } = TestStore::new(&[("a", 1)], Retention::default());
         let folder = store.folder.clone();
         let open = || Store::open(folder.clone(), Holder::default(), &stored(&set), drop).unwrap();
-        store.close();
+        store.close().unwrap();
         if !was_clean {
             std::fs::write(folder.lock_file(), "{}").unwrap();
         }
-        open().0.close();
+        open().0.close().unwrap();
         assert_eq!(TestStore::open(dir, set).loaded.clean_stop, was_clean);
     }
 }

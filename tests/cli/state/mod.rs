@@ -4,9 +4,11 @@ mod control;
 mod crash;
 mod faults;
 mod finding;
+mod folder;
 mod history;
 mod restart;
 mod socket;
+mod unsaved;
 mod version_1;
 
 use std::path::PathBuf;
@@ -15,6 +17,10 @@ use crate::fixture::*;
 
 /// A job that goes on until the file `open` exists.
 const GATED: &str = "echo in; until [ -e open ]; do sleep 0.02; done; echo out";
+
+/// A job that is caught up, and adds each due instant that it serves to the file `ticks`.
+const LOGGED_TICK: &str =
+    "[jobs.tick]\nevery = '100ms'\ncatch_up = 'all'\ncommand = 'echo $TASKPOOL_DUE >> ticks'\n";
 
 fn manual(name: &str, command: &str, more: &str) -> String {
     format!("[jobs.{name}]\nmanual = true\ncommand = '''{command}'''\n{more}\n")
@@ -52,6 +58,12 @@ fn ends(folder: &Folder, command: &str, status: i32) -> Ran {
 #[track_caller]
 fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+#[track_caller]
+fn assert_each_line_is_new(text: &str) {
+    let mut seen = std::collections::HashSet::new();
+    text.lines().for_each(|line| assert!(seen.insert(line), "{line} comes twice in:\n{text}"));
 }
 
 fn kill(mut daemon: Daemon) {
