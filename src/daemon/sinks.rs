@@ -54,6 +54,7 @@ impl Sinks {
     /// the state was saved.
     pub fn tidy_up(&mut self, event_loop: &mut EventLoop) -> bool {
         event_loop.await_tidying(self);
+        self.state.turn_clients_away();
         // Before the store, which must hear which alerts were delivered.
         self.alerts.flush();
         let is_saved = self.state.close();

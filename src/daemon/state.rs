@@ -117,11 +117,18 @@ impl State {
         self.store.iter().for_each(|store| store.claim(run));
     }
 
+    /// They read the database themselves once the socket is gone.
+    pub fn turn_clients_away(&mut self) {
+        self.store.iter().for_each(Store::flush);
+        if let Some(server) = lock(&self.server).take() {
+            server.unlink();
+            self.closed_server = Some(server);
+        }
+    }
+
     /// Returns whether everything was saved, and reports it if not.
     pub fn close(&mut self) -> bool {
-        // Clients read the database themselves once the socket is gone.
-        self.store.iter().for_each(Store::flush);
-        self.closed_server = lock(&self.server).take().inspect(Server::unlink);
+        self.turn_clients_away();
         let Some(Err(error)) = self.store.take().as_ref().map(Store::close) else { return true };
         let reason = format!("{error}; the daemon ends with its state unsaved");
         self.inbox.report(EventKind::Degraded { part: PART, reason });

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use ureq::http::Uri;
 
 use super::http::HttpPost;
-use super::wording::{Wording, last_bytes, output_text};
+use super::wording::{Wording, last_bytes, last_lines, output_text};
 use crate::event::Notification;
 use crate::job::WebhookFormat;
 
@@ -119,7 +119,7 @@ fn adaptive_card(wording: &Wording) -> Value {
     };
     let mut body = vec![block(&wording.headline(), ("weight", "Bolder"), "Default")];
     body.extend(details(wording).map(|it| block(it, ("size", "Small"), "None")));
-    let quote = last_bytes(wording.quote.trim_end(), LONGEST_TEXT);
+    let quote = last_lines(wording.quote.trim_end(), LONGEST_TEXT);
     let lines = Vec::from_iter(quote.lines().filter(|line| !line.is_empty()));
     let lines = &lines[lines.len().saturating_sub(MOST_CARD_LINES)..];
     body.extend(lines.iter().map(|it| block(it, ("fontType", "Monospace"), "None")));
@@ -141,7 +141,7 @@ fn details(wording: &Wording) -> impl Iterator<Item = &str> {
 
 fn plain(wording: &Wording) -> String {
     let details = Vec::from_iter(details(wording)).join("\n");
-    let quote = last_bytes(&wording.quote, LONGEST_TEXT);
+    let quote = last_lines(&wording.quote, LONGEST_TEXT);
     format!("{}\n{details}\n\n{quote}", wording.headline()).trim_end().to_owned()
 }
 
@@ -150,10 +150,10 @@ fn markdown(wording: &Wording, escape: fn(&str) -> String) -> String {
     let mut heading = format!("`{}` {}", escape(&wording.subject), escape(&wording.predicate));
     heading.extend(details(wording).map(|line| format!("\n{}", escape(line))));
     let room = LONGEST_TEXT.saturating_sub(heading.len());
-    let mut quoted = last_bytes(wording.quote.trim_end(), room);
+    let mut quoted = last_lines(wording.quote.trim_end(), room);
     // Cut before escaping, so that no cut falls inside an escape.
     while escape(quoted).len() > room {
-        quoted = last_bytes(quoted, quoted.len() * 3 / 4);
+        quoted = last_lines(quoted, quoted.len() * 3 / 4);
     }
     if quoted.is_empty() { heading } else { format!("{heading}\n```\n{}\n```", escape(quoted)) }
 }

@@ -55,6 +55,9 @@ impl Wording {
                 None => {}
             }
         }
+        // A chat message has room only for the last lines.
+        let mut lines = Vec::from_iter(batch);
+        lines.sort_by_key(|it| failing.contains(&it.job));
         let since = batch.iter().map(Notification::since).min().unwrap_or_default();
         Self {
             id: format!("{:016x}", stable_hash(&ids)),
@@ -66,7 +69,7 @@ impl Wording {
                 failing.len()
             ),
             details: vec![format!("They could not be delivered since {}.", stamp(since))],
-            quote: batch.iter().map(|it| summary_line(it) + "\n").collect(),
+            quote: lines.into_iter().map(|it| summary_line(it) + "\n").collect(),
         }
     }
 
@@ -151,4 +154,13 @@ pub fn hook_variables(notification: &Notification) -> Vec<(&'static str, String)
 /// The end of `text`, in at most `bytes`.
 pub fn last_bytes(text: &str, bytes: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
+/// The same, less a first line that has been cut, if that line is short.
+pub fn last_lines(text: &str, bytes: usize) -> &str {
+    let end = last_bytes(text, bytes);
+    match end.split_once('\n') {
+        Some((cut, rest)) if end.len() < text.len() && cut.len() < bytes / 8 => rest,
+        _ => end,
+    }
 }

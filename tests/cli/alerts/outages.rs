@@ -105,6 +105,7 @@ fn a_receiver_that_comes_back_gets_the_alerts_of_many_jobs_as_one_summary() {
     assert_eq!(texts(summary["alerts"].as_array().unwrap(), "job").concat(), "abcdefga");
     let text = summary["text"].as_str().unwrap();
     assert!(text.contains("8 alerts about 7 jobs, 6 still failing"), "{text}");
+    assert!(text.ends_with(" g failed with exit status 1\n```"), "{text}");
 }
 
 #[test]
@@ -198,4 +199,17 @@ fn a_ping_receiver_that_comes_back_hears_only_of_the_latest_run() {
 
     let accepted = ping.all().into_iter().filter(|it| it.was_accepted).map(|it| it.path);
     assert_eq!(Vec::from_iter(accepted), ["/start", "/0"]);
+}
+
+#[test]
+fn clients_are_turned_away_before_the_last_deliveries_are_waited_for() {
+    let job = crate::fixture::job("job", "true", &format!("on_success = {:?}", until_file("go")));
+    let folder = Folder::with_jobs(&job);
+    let mut daemon = folder.daemon(&[]);
+    daemon.next_where(|event| event["state"] == "TIDYING");
+    let socket = crate::state::state_folder(&folder).join("control.sock");
+    eventually("the socket to go", || (!socket.exists()).then_some(()));
+    folder.write("go", "");
+    daemon.wait();
+    assert_eq!(daemon.seen("dropped", None).len(), 0);
 }

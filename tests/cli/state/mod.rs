@@ -27,7 +27,7 @@ fn manual(name: &str, command: &str, more: &str) -> String {
 }
 
 /// The default state folder of the one job file that has run.
-fn state_folder(folder: &Folder) -> PathBuf {
+pub fn state_folder(folder: &Folder) -> PathBuf {
     let mut folders = std::fs::read_dir(folder.path(".local/state/taskpool")).unwrap();
     folders.next().unwrap().unwrap().path()
 }

@@ -3,7 +3,9 @@
 use std::fs::File;
 
 use super::Site;
-use crate::fixture::{Ran, Signal};
+use crate::alerts::outages::flaky;
+use crate::alerts::receiver::Receiver;
+use crate::fixture::{Ran, Signal, eventually};
 
 const FLAKY: &str = "
     [jobs.flaky]
@@ -89,4 +91,17 @@ fn promtool_accepts_the_metrics() {
     let metrics = site.folder.write("metrics", site.send("GET", "/metrics", &[]).body());
     let mut promtool = site.folder.program("promtool");
     Ran::of(promtool.args(["check", "metrics"]).stdin(File::open(metrics).unwrap())).with_status(0);
+}
+
+#[test]
+fn alerts_are_counted_until_they_are_delivered() {
+    let webhook = Receiver::down();
+    let site = Site::serving(&flaky("job", &webhook.url, ""));
+    site.json("POST", "/api/trigger?job=job");
+    webhook.until(1);
+    assert_eq!(value(&site, "undelivered_alerts"), Some(1.0));
+    assert_eq!(site.json("GET", "/api/overview")["undelivered_alerts"], 1);
+
+    webhook.come_back();
+    eventually("the delivery", || (value(&site, "undelivered_alerts") == Some(0.0)).then_some(()));
 }
