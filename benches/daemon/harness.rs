@@ -89,6 +89,7 @@ impl Folder {
         let mut command = Command::new(program);
         command.current_dir(self.root()).stdin(Stdio::null()).env_clear();
         command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("HOME", self.root());
+        command.env("TASKPOOL_NAMESPACE", self.root());
         command
     }
 

@@ -95,6 +95,12 @@ impl JobFile {
     pub fn source(&self, globals: &Globals) -> Source {
         let path = self.path.as_ref().or(globals.file.as_ref());
         let path = path.cloned().unwrap_or_else(|| DEFAULT_FILE.into());
-        Source { path, format: self.format, trust_file: self.trust_file, cluster: false }
+        Source {
+            path,
+            format: self.format,
+            trust_file: self.trust_file,
+            cluster: false,
+            must_be_complete: false,
+        }
     }
 }

@@ -9,7 +9,7 @@ use chrono::{TimeDelta, Utc};
 
 use super::screen::{BUSY, DIM, DOUBTFUL, Screen, relative, span, tone};
 use super::table::{self, Align, Cell};
-use super::target::{Target, unexpected};
+use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::ClientError;
 use crate::control::protocol::{Reply, Request};
@@ -64,7 +64,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
         },
         limit: args.limit.unwrap_or(if globals.json { JSON_LIMIT } else { TABLE_LIMIT }),
     };
-    let target = Target::find(globals)?;
+    let target = Target::find(globals, Access::Read)?;
     let request = Request::History(query.clone());
     let entries = match target.connect_if_up()?.map(|daemon| daemon.ask(&request)) {
         // A daemon that was just killed can still seem to listen.

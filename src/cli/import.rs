@@ -27,7 +27,13 @@ pub struct Args {
 
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     // No job is run, so the file's permissions need no check.
-    let source = Source { path: args.path, format: args.format, trust_file: true, cluster: false };
+    let source = Source {
+        path: args.path,
+        format: args.format,
+        trust_file: true,
+        cluster: false,
+        must_be_complete: false,
+    };
     let text = jobfile::import(&source, chrono::Utc::now())?;
     let table = globals.json.then(|| text.parse::<toml::Table>()).transpose();
     confirm(globals, &table.context("cannot turn the job file into JSON")?, text.trim_end())

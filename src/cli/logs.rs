@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::history::{cause_of_failure, length};
 use super::screen::{DIM, DOUBTFUL, PLAIN, Screen, relative, tone};
-use super::target::{Target, unexpected};
+use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{Client, ClientError};
@@ -42,7 +42,7 @@ pub struct Args {
 
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let query = LogQuery { job: args.job, run: args.run.map(RunId), follow: args.follow };
-    let target = Target::find(globals)?;
+    let target = Target::find(globals, Access::Read)?;
     let mut printer = Printer::new(&query.job, globals, args.timestamps.then(Zone::for_display));
     if let Some(daemon) = target.connect_if_up()?
         && printer.read_from(daemon, query.clone())?

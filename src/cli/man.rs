@@ -28,11 +28,7 @@ const FILES: &[(&str, &str)] = &[
     ("~/.local/state/taskpool", "The default state, in a folder for each job file."),
     ("/etc/taskpool/jobs.toml", "The jobs of the system service."),
     ("/etc/taskpool/environment", "The flags of the system service, as variables."),
-    (
-        "/var/lib/taskpool",
-        "The state of the system service. Reach it with: sudo taskpool --state-dir \
-         /var/lib/taskpool status",
-    ),
+    ("/var/lib/taskpool", "The state of the system service. Reach it with: sudo taskpool status"),
 ];
 
 #[derive(clap::Args)]

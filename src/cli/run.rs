@@ -96,7 +96,11 @@ fn parse_lease(text: &str) -> anyhow::Result<Duration> {
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let cluster = args.cluster.config()?;
     let verdict = daemon::run(Config {
-        source: Source { cluster: cluster.is_some(), ..args.file.source(globals) },
+        source: Source {
+            cluster: cluster.is_some(),
+            must_be_complete: true,
+            ..args.file.source(globals)
+        },
         sizing: globals.sizing()?,
         grace: args.grace,
         watch: args.watch,

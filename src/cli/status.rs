@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::screen::{BAD, BUSY, DIM, DOUBTFUL, GOOD, PLAIN, Screen, relative, span, tone};
 use super::table::{self, Align, Cell};
-use super::target::{Target, unexpected};
+use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{
@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
-    let target = Target::find(globals)?;
+    let target = Target::find(globals, Access::Read)?;
     let mut screen = Screen::stdout();
     let mut reply = target.connect()?.ask(&Request::Status)?;
     loop {

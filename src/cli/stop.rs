@@ -6,7 +6,7 @@ use serde_json::json;
 use taskpool::RunState;
 
 use super::screen::confirm;
-use super::target::{Target, unexpected};
+use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::event::run_state_name;
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
-    let target = Target::find(globals)?;
+    let target = Target::find(globals, Access::Act)?;
     let Reply::Stopping = target.connect()?.ask(&Request::Stop { now: args.now })? else {
         return Err(unexpected());
     };

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::logs::Printer;
 use super::screen::confirm;
-use super::target::{Target, unexpected};
+use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{ClientError, Refusal, RunEnd, Triggered};
@@ -40,7 +40,7 @@ pub struct Args {
 
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let (job, wait) = (args.job, args.wait || args.follow);
-    let target = Target::find(globals)?;
+    let target = Target::find(globals, Access::Act)?;
     let mut replies = target.connect()?.follow(&Request::Trigger { job: job.clone(), wait })?;
     let triggered = match replies.next() {
         Ok(Some(Reply::Triggered(triggered))) => triggered,

@@ -125,7 +125,7 @@ pub fn rules_digest(job: &Job) -> u64 {
         CatchUp::All { window } => [2, millis(window)],
     };
     let others = [
-        job.fingerprint(),
+        job.schedule().cluster_fingerprint(),
         it.enabled.into(),
         (it.scope == Scope::Cluster).into(),
         millis(it.jitter),

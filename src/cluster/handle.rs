@@ -1,6 +1,6 @@
 //! The daemon's handle on its cluster: joining it, sending to the node, and reading what all nodes share.
 
-use std::sync::{Arc, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use super::alerts::ClusterAlerts;
 use super::file::ClusterFile;
@@ -25,6 +25,7 @@ pub struct Cluster {
     messages: mpsc::Sender<NodeMessage>,
     output: Arc<OutputQueue>,
     outage_reason: OutageReason,
+    join_error: Arc<Mutex<Option<ClusterError>>>,
 }
 
 impl From<ClusterError> for Refusal {
@@ -34,15 +35,22 @@ impl From<ClusterError> for Refusal {
 }
 
 impl Cluster {
-    /// The node takes its first work once the scheduler answers its first question.
+    /// Fails only for what will not pass by itself; otherwise the node keeps trying. It takes its
+    /// first work once the scheduler answers its first question.
     pub fn join(
-        config: ClusterConfig,
+        mut config: ClusterConfig,
         jobs: &Arc<JobSet>,
         inbox: &Inbox,
         alerts: &AlertSink,
     ) -> Result<Self, ClusterError> {
         let file = ClusterFile::new(Arc::clone(jobs), None, chrono::Utc::now());
-        let database = Database::join(config.clone(), file.digest, identity::own())?;
+        let report = inbox.reporter();
+        config.url.on_plain_text(move |message| report(EventKind::Note { message }));
+        let mut database = Database::new(config.clone(), file.digest, identity::own())?;
+        let first_error = match database.join() {
+            Err(error) if error.is_permanent() => return Err(error),
+            joined => joined.err(),
+        };
         let (sender, messages) = mpsc::channel();
         let cluster = Self {
             node_name: config.node.clone(),
@@ -51,16 +59,33 @@ impl Cluster {
             // The node finds output when it next polls. It takes no new runs while it is behind.
             output: OutputQueue::new(usize::MAX, || ()),
             outage_reason: OutageReason::default(),
+            join_error: Arc::default(),
         };
         let (output, outage_reason) =
             (Arc::clone(&cluster.output), Arc::clone(&cluster.outage_reason));
         let alerts = ClusterAlerts::new(alerts.clone(), Arc::new(cluster.clone()));
         let pending = PendingWork::new(output, alerts);
-        let node =
+        let mut node =
             Node::new((config, database, file), inbox.clone(), messages, pending, outage_reason);
-        let thread = std::thread::Builder::new().name("cluster".into());
-        thread.spawn(move || node.run()).map_err(ClusterError::Thread)?;
+        if let Some(error) = first_error {
+            node.report_outage(&error);
+        }
+        let join_error = Arc::clone(&cluster.join_error);
+        let run = move || {
+            // The error is in place before the node is dropped, which lets the daemon end.
+            let error = node.run().err();
+            *join_error.lock().unwrap_or_else(PoisonError::into_inner) = error;
+        };
+        std::thread::Builder::new()
+            .name("cluster".into())
+            .spawn(run)
+            .map_err(ClusterError::Thread)?;
         Ok(cluster)
+    }
+
+    /// Why the node has ended the daemon, if it was refused after the start.
+    pub fn take_join_error(&self) -> Option<ClusterError> {
+        self.join_error.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     pub fn tell(&self, output: ClusterOutput) {

@@ -8,14 +8,11 @@ pub fn own() -> String {
     format!("{} {pid} {ticks}", pid_space().unwrap_or_default())
 }
 
-/// Only a process of the same boot and container can be known to be dead.
-pub fn is_dead(identity: &str) -> bool {
-    let judge = || {
-        let (pid, ticks) = identity.strip_prefix(&pid_space()?)?.trim().split_once(' ')?;
-        let (pid, ticks): (i32, u64) = (pid.parse().ok()?, ticks.parse().ok()?);
-        Some(procfs::stat(pid).is_none_or(|stat| stat.start_ticks != ticks || stat.is_zombie))
-    };
-    judge().unwrap_or(false)
+/// It can be known only of a process of the same boot and container.
+pub fn is_alive(identity: &str) -> Option<bool> {
+    let (pid, ticks) = identity.strip_prefix(&pid_space()?)?.trim().split_once(' ')?;
+    let (pid, ticks): (i32, u64) = (pid.parse().ok()?, ticks.parse().ok()?);
+    Some(procfs::stat(pid).is_some_and(|stat| stat.start_ticks == ticks && !stat.is_zombie))
 }
 
 /// Within which process ids can be compared.

@@ -70,6 +70,14 @@ struct Outage {
     back_off: Duration,
     /// When to stop waiting, once the daemon has nothing else to do.
     give_up: Option<Instant>,
+    /// The kind of error that was last reported.
+    reported: Option<mem::Discriminant<ClusterError>>,
+}
+
+impl Outage {
+    fn new() -> Self {
+        Self { next_try: Instant::now(), back_off: BACK_OFF.0, give_up: None, reported: None }
+    }
 }
 
 impl Node {
@@ -99,7 +107,8 @@ impl Node {
         }
     }
 
-    pub fn run(mut self) {
+    /// Shuts the daemon down, and fails, if the node turns out never to be able to join.
+    pub fn run(&mut self) -> Result<(), ClusterError> {
         // The answer comes after every command of the scheduler's earlier decisions.
         while let Some(free) = self.inbox.ask(|it| Message::FreeWorkers(self.timer.is_behind(), it))
         {
@@ -108,14 +117,22 @@ impl Node {
                 (free.is_done && !free.is_open(), free.state == RunState::Stop);
             let next = match self.outage.as_ref().map(|outage| outage.next_try) {
                 Some(next_try) if next_try > Instant::now() => Some(next_try),
-                _ => self.step(free).unwrap_or_else(|error| Some(self.note_failure(&error))),
+                _ => match self.step(free) {
+                    Err(error) if error.is_permanent() && !self.database.has_joined => {
+                        self.report_outage(&error);
+                        self.inbox.input(Input::Shutdown);
+                        return Err(error);
+                    }
+                    next => next.unwrap_or_else(|error| Some(self.note_failure(&error))),
+                },
             };
             match next {
-                Some(_) if is_ending && self.gives_up(is_stopping) => return,
+                Some(_) if is_ending && self.gives_up(is_stopping) => break,
                 Some(time) => self.wait_until(time),
-                None => return,
+                None => break,
             }
         }
+        Ok(())
     }
 
     /// Does what is due. Returns when to look again, or `None` once the node has left.
@@ -348,7 +365,7 @@ impl Node {
     }
 
     fn reconnect(&mut self) -> Result<(), ClusterError> {
-        self.database.migrate()?;
+        self.database.join()?;
         let has_committed = self.database.resolve_commit()?;
         if let Some((result, began)) = self.unconfirmed.take().filter(|_| has_committed) {
             self.carry_out(result, began);
@@ -375,18 +392,28 @@ impl Node {
 
     /// Returns when to try again: the first time at once, since connections do get closed.
     fn note_failure(&mut self, error: &ClusterError) -> Instant {
-        let now = Instant::now();
-        let Some(outage) = &mut self.outage else {
-            self.outage = Some(Outage { next_try: now, back_off: BACK_OFF.0, give_up: None });
-            return now;
-        };
+        if self.outage.is_some() {
+            return self.report_outage(error);
+        }
+        self.outage.insert(Outage::new()).next_try
+    }
+
+    /// Returns when to try again.
+    pub fn report_outage(&mut self, error: &ClusterError) -> Instant {
+        let outage = self.outage.get_or_insert_with(Outage::new);
+        let next_try = Instant::now() + outage.back_off;
         let longest = BACK_OFF.1.min(self.config.lease / RENEWALS);
-        outage.next_try = now + outage.back_off;
-        outage.back_off = (outage.back_off * 2).min(longest);
-        let next_try = outage.next_try;
+        (outage.next_try, outage.back_off) = (next_try, (outage.back_off * 2).min(longest));
+        // A node that has yet to join can wait for one thing after another.
+        let kind = mem::discriminant(error);
+        let is_news = outage
+            .reported
+            .replace(kind)
+            .is_none_or(|last| last != kind && !self.database.has_joined);
         self.pending.refuse_actions(&error.to_string());
-        let reason = format!("{error}; no cluster job starts here until it is back");
-        if self.set_outage_reason(Some(reason.clone())).is_none() {
+        let reason = format!("{error}; no cluster job starts here meanwhile");
+        self.set_outage_reason(Some(reason.clone()));
+        if is_news {
             self.inbox.report(EventKind::Degraded { part: PART, reason });
         }
         next_try

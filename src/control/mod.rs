@@ -3,6 +3,7 @@
 mod client;
 mod handler;
 pub mod protocol;
+mod registry;
 mod report;
 mod server;
 mod service;
@@ -10,6 +11,7 @@ mod socket;
 
 pub use client::{Client, ClientError};
 pub use protocol::{Refusal, Reloaded, RunEnd, Triggered};
+pub use registry::{RegistryEntry, RunningDaemon};
 pub use report::{ActiveRun, JobReport, NodeState, NodeStatus, RunPhase, StatusReport};
 pub use server::Server;
 pub use service::Service;

@@ -9,6 +9,7 @@ mod event_loop;
 mod hooks;
 mod listen;
 pub mod once;
+mod registration;
 mod reload;
 mod service;
 mod sinks;
@@ -25,12 +26,13 @@ use std::time::Duration;
 use self::attempt::JobRunner;
 use self::event_loop::EventLoop;
 use self::hooks::Hooks;
+use self::registration::{AlreadyRunning, Duplicate};
 use self::reload::Reloader;
 use self::service::DaemonService;
 use self::sinks::Sinks;
 use self::state::State;
 pub use self::state::StateChoice;
-use self::watch::FileWatch;
+use self::watch::{FileWatch, Watches, ZoneWatch};
 use crate::cluster::{Cluster, ClusterConfig, ClusterError};
 use crate::control::Service;
 use crate::event::EventKind;
@@ -59,6 +61,8 @@ pub enum StartError {
     #[error(transparent)]
     JobFile(#[from] LoadError),
     #[error(transparent)]
+    AlreadyRunning(#[from] AlreadyRunning),
+    #[error(transparent)]
     State(#[from] StoreError),
     #[error(transparent)]
     Listen(#[from] ListenError),
@@ -77,12 +81,13 @@ fn cannot(doing: &'static str) -> impl FnOnce(io::Error) -> StartError {
 /// Schedules a job file until it is told to end, or has nothing left to do.
 pub fn run(config: Config) -> Result<Verdict, StartError> {
     sys::init::split_if_pid_1().map_err(cannot("start under PID 1"))?;
+    let events = watcher::listen_early().map_err(cannot("listen for signals"))?;
     sys::signals::reset_inherited();
     sys::signals::survive_file_size_limit();
     sys::descriptors::keep_inherited_from_children();
 
     // Before the file is read, so that no change falls in between.
-    let watch = config.watch.then(|| FileWatch::new(&config.source.path));
+    let watch = config.watch.then(|| FileWatch::new(std::slice::from_ref(&config.source.path)));
     let watch = watch.transpose().map_err(cannot("watch the job file"))?;
     let loaded = jobfile::load(&config.source, chrono::Utc::now())?;
     let (warnings, jobs) = (loaded.warnings(), Arc::clone(&loaded.jobs));
@@ -91,13 +96,32 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     sys::memory::forget_peak();
 
     let (inbox, receiver) = Inbox::new();
+    let duplicate = match (&config.cluster, &config.state) {
+        (Some(_), _) => Duplicate::Allow,
+        (None, StateChoice::Named(_)) => Duplicate::Note,
+        (None, _) => Duplicate::Refuse,
+    };
+    let (_registration, note) =
+        registration::register(&config.source.path, &config.state, duplicate)?;
+    note.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
     let file = StoredFile { jobs: Arc::clone(&jobs), is_cluster: config.cluster.is_some() };
     let (mut state, past) = State::open(&config.state, &config.source.path, &file, &inbox)?;
     let store = state.store().cloned();
-    let reloader =
-        Arc::new(Reloader::new(config.source, Arc::clone(&jobs), inbox.clone(), store.clone()));
+    let zones = ZoneWatch::new().inspect_err(|error| {
+        let reason = format!("{error}; a change of time zone needs a reload");
+        inbox.report(EventKind::Degraded { part: "watch", reason });
+    });
+    let watches = Watches { files: watch, zones: zones.ok() };
+    let reloader = Arc::new(Reloader::new(
+        config.source,
+        Arc::clone(&jobs),
+        inbox.clone(),
+        store.clone(),
+        watches,
+    ));
+    reloader.follow_changes().map_err(cannot("watch for changes"))?;
     let console = Arc::new(Console::new(config.style, Zone::for_display(), &inbox.reporter()));
-    watcher::start(inbox.clone(), Arc::clone(&reloader), Arc::clone(&console), watch)
+    watcher::start(events, inbox.clone(), Arc::clone(&reloader), Arc::clone(&console))
         .map_err(cannot("listen for signals"))?;
     let listener = config.listen.map(|it| listen::bind(it, state.folder(), &inbox)).transpose()?;
     let link = listener.as_ref().and_then(Listener::link);
@@ -132,5 +156,6 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     let mut event_loop = EventLoop::new(jobs, past, options, receiver, runner)
         .map_err(cannot("start the workers"))?;
     let verdict = event_loop.run(&mut sinks);
-    Ok(if sinks.tidy_up(&mut event_loop) { verdict } else { Verdict::Unsaved })
+    let verdict = if sinks.tidy_up(&mut event_loop) { verdict } else { Verdict::Unsaved };
+    sinks.cluster.and_then(|it| it.take_join_error()).map_or(Ok(verdict), |it| Err(it.into()))
 }

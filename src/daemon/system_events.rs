@@ -1,9 +1,7 @@
 //! Waiting for signals and for steps of the wall clock, in one `poll`.
 
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -22,16 +20,23 @@ impl SystemEvents {
     pub fn listen(signals: &[i32]) -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         let signals = SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?;
-        Ok(Self { signals, clock_steps: ClockSteps::watch()? })
+        Ok(Self { signals, clock_steps: ClockSteps::watch() })
     }
 
-    /// Blocks until there is an event to take, `other` is readable, or `timeout` has passed.
-    pub fn wait(&self, other: Option<BorrowedFd>, timeout: Option<Duration>) {
-        let mut watched = vec![
-            PollFd::new(self.signals.get_read(), PollFlags::IN),
-            PollFd::new(&self.clock_steps, PollFlags::IN),
-        ];
-        watched.extend(other.map(|other| PollFd::from_borrowed_fd(other, PollFlags::IN)));
+    pub fn listen_also(&self, signals: &[i32]) -> io::Result<()> {
+        signals.iter().try_for_each(|&signal| self.signals.handle().add_signal(signal))
+    }
+
+    /// Blocks until there may be an event to take.
+    pub fn wait(&self) {
+        let mut watched = vec![PollFd::new(self.signals.get_read(), PollFlags::IN)];
+        let timeout = match &self.clock_steps {
+            ClockSteps::Announced(timer) => {
+                watched.push(PollFd::new(timer, PollFlags::IN));
+                None
+            }
+            ClockSteps::Polled { .. } => Some(ClockSteps::POLL_INTERVAL),
+        };
         descriptors::poll(&mut watched, timeout);
     }
 

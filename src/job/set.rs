@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{CatchUp, FileSettings, PoolIndex, Settings};
 use crate::schedule::{Schedule, Zone};
@@ -59,6 +59,7 @@ impl<'a> Command<'a> {
 }
 
 /// Where a job's parts are. Its name starts where the previous job's command ends.
+#[derive(Clone)]
 struct Entry {
     name_end: u32,
     command_end: u32,
@@ -68,7 +69,7 @@ struct Entry {
 }
 
 /// Every job of a file, in the file's order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct JobSet {
     file: FileSettings,
     text: String,
@@ -150,6 +151,28 @@ impl JobSet {
 
     pub fn settings(&self, index: JobIndex) -> &Settings {
         &self.settings[self.entries[index.as_usize()].settings as usize]
+    }
+
+    /// Each zone that a job is in, once.
+    pub fn zones(&self) -> FxHashSet<&Zone> {
+        self.settings.iter().map(|settings| &settings.zone).collect()
+    }
+
+    /// The same jobs in their zones as the system has them now; `None` if no zone has changed.
+    pub fn with_updated_zones(&self) -> Option<Arc<Self>> {
+        let updated = |zone: &Zone| Some((zone.clone(), zone.updated()?));
+        let updates: FxHashMap<Zone, Zone> = self.zones().into_iter().filter_map(updated).collect();
+        if updates.is_empty() {
+            return None;
+        }
+        let replace = |zone: &Zone| updates.get(zone).cloned();
+        let mut jobs = self.clone();
+        jobs.schedules.iter_mut().for_each(|schedule| *schedule = schedule.with_zone(replace));
+        jobs.fingerprints = jobs.schedules.iter().map(Schedule::fingerprint).collect();
+        for settings in &mut jobs.settings {
+            settings.zone = replace(&settings.zone).unwrap_or_else(|| settings.zone.clone());
+        }
+        Some(Arc::new(jobs))
     }
 }
 

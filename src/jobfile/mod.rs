@@ -1,6 +1,7 @@
 //! Turns the text of a job file or a crontab into validated jobs, or into a list of every error.
 
 mod collector;
+mod complete;
 mod crontab;
 mod diagnostics;
 mod draft;

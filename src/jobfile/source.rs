@@ -43,11 +43,18 @@ pub struct Source {
     pub trust_file: bool,
     /// Applies the rules for running on several hosts.
     pub cluster: bool,
+    /// Its jobs will really run, so it must not be read while it is being written.
+    pub must_be_complete: bool,
 }
 
 impl Source {
     fn is_stdin(&self) -> bool {
         self.path == Path::new("-")
+    }
+
+    /// Whether it is a stream, from which a second read would get nothing, or wait for ever.
+    pub fn is_stream(&self) -> bool {
+        self.is_stdin() || self.path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
     }
 
     /// What messages call the file.
@@ -107,8 +114,12 @@ impl Source {
         let expected = if metadata.is_file() { metadata.len() } else { MAX_BYTES };
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(expected as usize + 1).map_err(|error| unreadable(error.into()))?;
-        if file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > MAX_BYTES
-        {
+        let read = match self.must_be_complete && metadata.is_file() {
+            true => super::complete::read(&file, MAX_BYTES + 1, &mut bytes),
+            false => file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map(drop),
+        };
+        read.map_err(unreadable)?;
+        if bytes.len() as u64 > MAX_BYTES {
             return Err(LoadError::TooLarge { path });
         }
         String::from_utf8(bytes).map(normalise).map_err(|error| {

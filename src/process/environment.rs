@@ -41,7 +41,9 @@ impl Variables {
         let mut variables = Self::default();
         for (name, value) in std::env::vars_os() {
             let name = name.as_bytes();
-            if !name.starts_with(b"TASKPOOL_") && !SERVICE_VARIABLES.contains(&name) {
+            // With the namespace, a job's own `taskpool trigger` finds the daemon that runs it.
+            let is_ours = name.starts_with(b"TASKPOOL_") && name != b"TASKPOOL_NAMESPACE";
+            if !is_ours && !SERVICE_VARIABLES.contains(&name) {
                 // What came from an environment has no NUL.
                 let _ = variables.set(name, value);
             }

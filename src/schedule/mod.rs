@@ -66,6 +66,23 @@ impl Schedule {
         }
     }
 
+    /// The same schedule in the zone that `replace` gives for its own, if it gives one.
+    pub fn with_zone(&self, replace: impl Fn(&Zone) -> Option<Zone>) -> Self {
+        let moved = self.calendar().and_then(|calendar| {
+            Some(Calendar { zone: replace(&calendar.zone)?, rule: calendar.rule.clone() })
+        });
+        moved.map_or_else(|| self.clone(), |calendar| Self::Calendar(Arc::new(calendar)))
+    }
+
+    /// As [`Self::fingerprint`], but it also differs between hosts whose zones have no name to
+    /// tell them apart. On one host such a zone keeps its fingerprint, whatever its rules become.
+    pub fn cluster_fingerprint(&self) -> u64 {
+        match self.calendar().and_then(|calendar| calendar.zone.unnamed_rules()) {
+            Some(rules) => stable_hash(&[&self.fingerprint().to_le_bytes(), &rules.to_le_bytes()]),
+            None => self.fingerprint(),
+        }
+    }
+
     /// A number that changes when the schedule does, and is the same on every host and release.
     pub fn fingerprint(&self) -> u64 {
         let timed = |kind: &str, first: &Duration, then: &Duration| {

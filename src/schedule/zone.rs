@@ -9,17 +9,27 @@ use chrono::{DateTime, FixedOffset, Offset, Utc};
 use jiff::Timestamp;
 use jiff::tz::{self, AmbiguousOffset, TimeZone, TimeZoneDatabase};
 
-use super::Time;
 use super::spelling::nearest;
+use super::{Time, stable_hash};
 
-/// A named set of rules for local time. Zones with the same name are equal.
+/// A named set of rules for local time. Zones that were asked for in the same way, and have the
+/// same name, are equal.
 #[derive(Clone)]
 pub struct Zone(Arc<NamedZone>);
 
+#[derive(Clone)]
 struct NamedZone {
     name: String,
     tz: TimeZone,
+    /// It stands for the system's zone, which may become another.
+    is_system: bool,
+    /// For a file whose name is not known: its last line, which has its present rules.
+    unnamed_rules: Option<u64>,
 }
+
+const LOCALTIME: &str = "/etc/localtime";
+/// The name of a zone that was read from a copy of its file.
+const UNNAMED: &str = "local";
 
 /// The instants, in Unix seconds, at which a zone's clocks show some local time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,8 +76,13 @@ impl Zone {
 
     /// The zone of the `TZ` variable or else of `/etc/localtime`; UTC if there is neither.
     pub fn system() -> Result<Self, ZoneError> {
+        let zone = Self::find_system()?;
+        Ok(Self(Arc::new(NamedZone { is_system: true, ..NamedZone::clone(&zone.0) })))
+    }
+
+    fn find_system() -> Result<Self, ZoneError> {
         let Some(variable) = env::var_os("TZ") else {
-            return Ok(Self::from_file(Path::new("/etc/localtime")).unwrap_or_else(Self::utc));
+            return Ok(Self::from_file(Path::new(LOCALTIME)).unwrap_or_else(Self::utc));
         };
         let variable = variable.to_string_lossy();
         let name = variable.strip_prefix(':').unwrap_or(&variable);
@@ -105,33 +120,70 @@ impl Zone {
     }
 
     fn new(name: &str, tz: TimeZone) -> Self {
-        Self(Arc::new(NamedZone { name: name.to_owned(), tz }))
+        Self(Arc::new(NamedZone {
+            name: name.to_owned(),
+            tz,
+            is_system: false,
+            unnamed_rules: None,
+        }))
     }
 
     fn installed(name: &str) -> Option<Self> {
-        if name.starts_with('/') || name.contains('.') {
-            return None;
-        }
-        let folder =
-            env::var_os("TZDIR").map_or_else(|| "/usr/share/zoneinfo".into(), PathBuf::from);
-        Self::read(name, &folder.join(name))
+        Self::read(name, &installed_path(name)?)
     }
 
     fn from_file(path: &Path) -> Option<Self> {
         let target = fs::read_link(path).unwrap_or_else(|_| path.to_owned());
         let name = target.to_str().and_then(|target| target.rsplit_once("zoneinfo/"));
-        let zone = Self::read(name.map_or("local", |(_, name)| name), path)?;
+        let zone = Self::read(name.map_or(UNNAMED, |(_, name)| name), path)?;
         // A container often has its host's zone mounted over the file that the link names.
-        Some(match (is_utc(zone.name()), zone.0.tz.preceding(Timestamp::MAX).next()) {
-            (true, None) => Self::utc(),
-            (true, Some(_)) => Self::new("local", zone.0.tz.clone()),
-            (false, _) => zone.clone(),
-        })
+        match (is_utc(zone.name()), zone.0.tz.preceding(Timestamp::MAX).next()) {
+            (true, None) => Some(Self::utc()),
+            (true, Some(_)) => Self::read(UNNAMED, path),
+            (false, _) => Some(zone.clone()),
+        }
     }
 
     fn read(name: &str, path: &Path) -> Option<Self> {
         let data = path.is_file().then(|| fs::read(path))?.ok()?;
-        Some(Self::new(name, TimeZone::tzif(name, &data).ok()?))
+        let tz = TimeZone::tzif(name, &data).ok()?;
+        // Unlike the rest of the file, that line stays the same from one tzdata to the next.
+        let footer =
+            data.strip_suffix(b"\n").and_then(|it| it.rsplit(|&byte| byte == b'\n').next());
+        let rules = footer.filter(|footer| !footer.is_empty()).unwrap_or(&data);
+        let unnamed_rules = (name == UNNAMED).then(|| stable_hash(&[rules]));
+        Some(Self(Arc::new(NamedZone {
+            name: name.to_owned(),
+            tz,
+            is_system: false,
+            unnamed_rules,
+        })))
+    }
+
+    /// The zone as the system has it now, if that is another or has other rules.
+    pub fn updated(&self) -> Option<Self> {
+        let now = if self.0.is_system { Self::system() } else { Self::named(self.name()) };
+        now.ok().filter(|now| now.name() != self.name() || now.0.tz != self.0.tz)
+    }
+
+    /// The file that [`Self::updated`] would read, which need not exist.
+    pub fn file(&self) -> Option<PathBuf> {
+        let variable = env::var_os("TZ").map(|it| it.to_string_lossy().into_owned());
+        let name = match &variable {
+            _ if !self.0.is_system => self.name(),
+            None => LOCALTIME,
+            Some(variable) => variable.strip_prefix(':').unwrap_or(variable),
+        };
+        match name {
+            path if path.starts_with('/') => Some(path.into()),
+            _ if is_utc(self.name()) => None,
+            _ => installed_path(self.name()).filter(|path| path.exists()),
+        }
+    }
+
+    /// What tells the zone from others of its name, which only a zone of no known name needs.
+    pub fn unnamed_rules(&self) -> Option<u64> {
+        self.0.unnamed_rules
     }
 
     pub fn name(&self) -> &str {
@@ -170,6 +222,11 @@ impl Zone {
     }
 }
 
+fn installed_path(name: &str) -> Option<PathBuf> {
+    let folder = env::var_os("TZDIR").map_or_else(|| "/usr/share/zoneinfo".into(), PathBuf::from);
+    (!name.starts_with('/') && !name.contains('.')).then(|| folder.join(name))
+}
+
 fn is_utc(name: &str) -> bool {
     ["UTC", "Etc/UTC"].iter().any(|utc| utc.eq_ignore_ascii_case(name))
 }
@@ -184,7 +241,7 @@ fn timestamp(second: i64) -> Timestamp {
 
 impl PartialEq for Zone {
     fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
+        self.name() == other.name() && self.0.is_system == other.0.is_system
     }
 }
 

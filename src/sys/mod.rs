@@ -13,6 +13,7 @@ pub mod signals;
 pub mod spawn;
 pub mod user;
 pub mod variables;
+pub mod writers;
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -25,7 +25,16 @@ fn a_job_sees_our_variables_but_not_those_that_are_addressed_to_us() {
         let mut ours: Vec<_> =
             names.filter(|it| it.contains("TASKPOOL") || it.contains("NOTIFY")).collect();
         ours.sort_unstable();
-        assert_eq!(ours, ["TASKPOOL_ATTEMPT", "TASKPOOL_DUE", "TASKPOOL_JOB", "TASKPOOL_RUN_ID"]);
+        assert_eq!(
+            ours,
+            [
+                "TASKPOOL_ATTEMPT",
+                "TASKPOOL_DUE",
+                "TASKPOOL_JOB",
+                "TASKPOOL_NAMESPACE",
+                "TASKPOOL_RUN_ID"
+            ]
+        );
     }
 }
 

@@ -58,6 +58,8 @@ impl Folder {
         command
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("HOME", self.root())
+            // Otherwise a command would find the daemons of other tests, and of the machine.
+            .env("TASKPOOL_NAMESPACE", self.root())
             .env("TZ", "UTC");
         command
     }
@@ -65,6 +67,16 @@ impl Folder {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(BINARY);
         command.args(arguments);
+        command
+    }
+
+    /// `taskpool` as another user, who is given this folder and a copy of the program. Needs root.
+    pub fn as_nobody(&self, arguments: &[&str]) -> Command {
+        use std::os::unix::process::CommandExt;
+        let script = "chown 65534 . && { [ -e taskpool ] || cp $0 taskpool; }";
+        Ran::of(&mut self.shell(script)).with_status(0);
+        let mut command = self.program(self.path("taskpool"));
+        command.args(arguments).uid(65_534).gid(65_534);
         command
     }
 
@@ -280,6 +292,21 @@ pub fn eventually<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// The tzdata file of a zone that is always this many hours ahead of UTC.
+pub fn tzif(hours: i32) -> Vec<u8> {
+    // No transitions or leap seconds; one offset, with an abbreviation of four bytes.
+    let counts = [0, 0, 0, 0, 1, 4_u32].map(u32::to_be_bytes).concat();
+    let block =
+        [b"TZif2", &[0; 15][..], &counts, &(hours * 3600).to_be_bytes(), b"\0\0TST\0"].concat();
+    [&block, &block, format!("\nTST{}\n", -hours).as_bytes()].concat()
+}
+
+pub fn libfaketime() -> PathBuf {
+    let folders = std::fs::read_dir("/usr/lib").unwrap().flatten();
+    let mut files = folders.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1"));
+    files.find(|file| file.exists()).expect("libfaketime is not installed; see .ci/setup")
 }
 
 /// Whether a process with this id exists and is no zombie.

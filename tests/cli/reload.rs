@@ -1,9 +1,10 @@
 //! Reading the job file again, on a signal or under `--watch`.
 
 use std::fs::{remove_dir_all, remove_file, rename};
+use std::io::Write;
 use std::os::unix::fs::symlink;
 
-use crate::fixture::{Daemon, Folder, Signal, frequent_job, job, texts, until_file};
+use crate::fixture::{BINARY, Daemon, Folder, Ran, Signal, frequent_job, job, texts, until_file};
 
 fn version(name: &str) -> String {
     frequent_job("tick", &format!("echo {name}"), "")
@@ -115,4 +116,86 @@ fn watch_ignores_the_files_beside_it() {
     let mut daemon = folder.daemon(&["--watch"]);
     daemon.until(3, "finished", "a");
     assert!(daemon.seen("reloaded", None).is_empty());
+}
+
+/// Leaves a crontab open and cut short, at a point where it is valid and means something else.
+fn begin_writing(folder: &Folder) -> std::fs::File {
+    let mut file = std::fs::File::create(folder.path("crontab")).unwrap();
+    file.write_all(b"@every 50ms echo data").unwrap();
+    file
+}
+
+const OLD_CRONTAB: &str = "@every 50ms echo old\n";
+
+/// With `is_deleted`, as in `rm crontab; generator > crontab`.
+fn assert_watch_waits_for_the_writer(folder: &Folder, mut daemon: Daemon) {
+    for (is_deleted, end) in [(true, "/cache"), (false, "/logs")] {
+        if is_deleted {
+            remove_file(folder.path("crontab")).unwrap();
+        }
+        let mut file = begin_writing(folder);
+        // Ten ticks are five times as long as `--watch` waits for a pause.
+        daemon.until(daemon.seen("output", None).len() + 10, "output", None);
+        daemon.signal(Signal::HUP);
+        assert!(daemon.next("reload_failed", None)["error"].to_string().contains("still writing"));
+        writeln!(file, "{end}").unwrap();
+        drop(file);
+        await_version(&mut daemon, &format!("data{end}"));
+    }
+    assert!(daemon.events.iter().all(|event| event["line"] != "data"));
+}
+
+#[test]
+fn watch_never_loads_a_file_that_is_still_being_written() {
+    let folder = Folder::new();
+    folder.write("crontab", OLD_CRONTAB);
+    assert_watch_waits_for_the_writer(&folder, folder.daemon(&["--watch", "crontab"]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn watch_never_loads_a_file_that_another_user_is_still_writing() {
+    let folder = Folder::new();
+    folder.write("crontab", OLD_CRONTAB);
+    let mut command = folder.as_nobody(&["run", "--json", "--watch", "--no-state", "crontab"]);
+    assert_watch_waits_for_the_writer(&folder, Daemon::start(&mut command));
+}
+
+#[test]
+fn a_start_and_a_reload_wait_for_the_writer_and_give_up_on_one_that_never_ends() {
+    let folder = Folder::new();
+    let slowly = "exec 3> crontab; printf '@every 50ms echo data' >&3; \
+                  (sleep 0.5; echo /cache >&3) & exec $0 run --json crontab 3>&-";
+    let mut daemon = Daemon::start(&mut folder.shell(slowly));
+    await_version(&mut daemon, "data/cache");
+
+    let mut file = begin_writing(&folder);
+    assert!(folder.taskpool(&["reload"]).with_status(2).stderr.contains("still writing"));
+    daemon.signal(Signal::HUP);
+    writeln!(file, "/logs").unwrap();
+    drop(file);
+    await_version(&mut daemon, "data/logs");
+    assert!(daemon.events.iter().all(|event| event["line"] != "data"));
+}
+
+#[test]
+fn a_reload_of_a_pipe_is_refused_and_blocks_no_later_one() {
+    let folder = Folder::with_jobs(&version("old"));
+    let mut daemon = folder.daemon(&[]);
+    Ran::of(&mut folder.shell("rm jobs.toml; mkfifo jobs.toml")).with_status(0);
+    assert!(folder.taskpool(&["reload"]).with_status(2).stderr.contains("not a regular file"));
+    rename(folder.write("draft", version("new")), folder.path("jobs.toml")).unwrap();
+    daemon.signal(Signal::HUP);
+    await_version(&mut daemon, "new");
+}
+
+#[test]
+fn jobs_from_standard_input_outlast_a_reload() {
+    let folder = Folder::new();
+    let crontab = std::fs::File::open(folder.write("crontab", OLD_CRONTAB)).unwrap();
+    let mut daemon =
+        Daemon::start(folder.program(BINARY).args(["run", "--json", "-"]).stdin(crontab));
+    daemon.signal(Signal::HUP);
+    daemon.next("reload_failed", None);
+    await_version(&mut daemon, "old");
 }

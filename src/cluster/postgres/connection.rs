@@ -6,23 +6,18 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
-use tokio_postgres::config::SslMode as Encryption;
 use tokio_postgres::types::{Json, ToSql, Type};
-use tokio_postgres::{Client, Config, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, Row};
 
 use super::config::ClusterConfig;
-use super::error::{ClusterError, cause_of};
-use super::tls;
-use super::url::{ClusterUrl, SslMode};
+use super::connect::connect;
+use super::error::ClusterError;
+use super::url::ClusterUrl;
 use crate::schedule::Time;
 
 /// A little more than the server allows a statement, so that its error comes first.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const STATEMENT_TIMEOUT: &str = "8s";
-
-/// To reach each host, unless the URL has a `connect_timeout`.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The planner's statistics always trail tables that change this fast, so it is kept to indexes.
 const SETTINGS: &str = "
@@ -161,61 +156,11 @@ impl Connection {
     ) -> Result<T, ClusterError> {
         let (client, runtime) = match self.client.take() {
             Some(connection) => connection,
-            None => connect(&self.url)
-                .map_err(|cause| ClusterError::Connect { place: self.url.place(), cause })?,
+            None => connect(&self.url)?,
         };
         let answer = runtime.block_on(async { timeout(ANSWER_TIMEOUT, work(&client)).await });
         let answer = answer.or(Err(ClusterError::Timeout))??;
         self.client = Some((client, runtime));
         Ok(answer)
     }
-}
-
-fn connect(url: &ClusterUrl) -> Result<(Client, Runtime), String> {
-    let (connector, mut causes) = (tls::connector(url)?, Vec::new());
-    for server in &url.servers {
-        match connect_to(server.clone(), url.mode, connector.clone()) {
-            Ok(connection) => return Ok(connection),
-            Err(cause) => causes.push(cause),
-        }
-    }
-    Err(causes.join("; "))
-}
-
-/// The runtime has no thread of its own: it runs while the caller waits for an answer.
-fn connect_to(
-    mut config: Config,
-    mode: SslMode,
-    connector: MakeRustlsConnect,
-) -> Result<(Client, Runtime), String> {
-    let each = *config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
-    let limit = each.saturating_mul(config.get_hosts().len() as u32).saturating_add(ANSWER_TIMEOUT);
-    config.connect_timeout(each);
-    let (first, second) = match mode {
-        SslMode::Disable => (Encryption::Disable, None),
-        SslMode::Allow => (Encryption::Disable, Some(Encryption::Require)),
-        SslMode::Prefer => (Encryption::Prefer, Some(Encryption::Disable)),
-        SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (Encryption::Require, None),
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| error.to_string())?;
-    let tries = async {
-        match (config.ssl_mode(first).connect(connector.clone()).await, second) {
-            (Err(error), Some(second)) => {
-                config.ssl_mode(second).connect(connector).await.or(Err(error))
-            }
-            (connected, _) => connected,
-        }
-    };
-    let cause = match runtime.block_on(async { timeout(limit, tries).await }) {
-        Ok(Ok((client, connection))) => {
-            runtime.spawn(connection);
-            return Ok((client, runtime));
-        }
-        Ok(Err(error)) => cause_of(&error),
-        Err(_) => "it did not answer in time".to_owned(),
-    };
-    // A name lookup that hangs must not be waited for.
-    runtime.shutdown_background();
-    Err(cause)
 }

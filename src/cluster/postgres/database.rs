@@ -7,6 +7,7 @@ use super::connection::Connection;
 use super::error::ClusterError;
 use super::pruning::PruningThread;
 use crate::policy::NodeId;
+use crate::schedule::Time;
 
 /// After any error, the next call connects anew.
 pub struct Database {
@@ -15,6 +16,10 @@ pub struct Database {
     pub(super) node: NodeId,
     /// Tells this process from any other, so that its successor can see that it has died.
     pub(super) process: String,
+    /// Whether it has taken its name.
+    pub has_joined: bool,
+    /// When the node that has the name had last renewed its lease, as first seen.
+    pub(super) namesake_seen: Option<Time>,
     pub heartbeat: Heartbeat,
     /// How many writing transactions it has tried to commit.
     pub(super) commits: i64,

@@ -110,36 +110,60 @@ fn lease_left(node: &Row) -> Result<TimeDelta, ClusterError> {
 }
 
 impl Database {
-    /// Takes the node's name, unless a node has it whose lease is good and whose process is not
-    /// known to be dead.
-    pub fn join(config: ClusterConfig, file: u64, process: String) -> Result<Self, ClusterError> {
+    /// Connects only when it is first used, which must be by [`Self::join`].
+    pub fn new(config: ClusterConfig, file: u64, process: String) -> Result<Self, ClusterError> {
         let now = chrono::Utc::now().to_rfc3339();
         let id = stable_hash(&[&config.name, &config.node, &process, &now].map(|it| it.as_bytes()));
-        let mut database = Self {
+        Ok(Self {
             connection: Connection::new(&config),
             node: NodeId(id.cast_signed()),
             heartbeat: Heartbeat { file, ..Heartbeat::default() },
             commits: 0,
             unconfirmed: None,
             pruning: PruningThread::start(&config)?,
+            has_joined: false,
+            namesake_seen: None,
             process,
             config,
-        };
-        database.migrate()?;
-        database.take_name()?;
-        Ok(database)
+        })
     }
 
+    /// Brings the tables up to date, and takes the node's name if it does not have it yet.
+    pub fn join(&mut self) -> Result<(), ClusterError> {
+        self.migrate()?;
+        if !self.has_joined {
+            self.take_name().inspect_err(|_| self.connection.close())?;
+            self.has_joined = true;
+        }
+        Ok(())
+    }
+
+    /// A node that has the name and a good lease may have died with its host. Whether it lives
+    /// shows in its process, if that is on this host, or else in whether it renews the lease.
     fn take_name(&mut self) -> Result<(), ClusterError> {
         let (cluster, node) = (self.config.name.clone(), self.config.node.clone());
         let nodes = self
             .connection
             .begin(vec![self.connection.statement(LOCK), self.connection.statement(PEERS)])?;
         for row in &nodes[1] {
-            let seconds_left = lease_left(row)?.as_seconds_f64().ceil() as i64;
-            let is_namesake = row.try_get::<_, &str>("name")? == node;
-            if is_namesake && seconds_left > 0 && !identity::is_dead(row.try_get("process")?) {
-                return Err(ClusterError::DuplicateNode { cluster, node, seconds_left });
+            let (process, seen): (&str, Time) = (row.try_get("process")?, row.try_get("seen")?);
+            // This process has the name already if the answer to an earlier try was lost.
+            let is_namesake =
+                row.try_get::<_, &str>("name")? == node && NodeId(row.try_get("id")?) != self.node;
+            let is_alive = if is_namesake && lease_left(row)? > TimeDelta::zero() {
+                identity::is_alive(process)
+            } else {
+                Some(false)
+            };
+            match is_alive {
+                Some(false) => {}
+                None if *self.namesake_seen.get_or_insert(seen) == seen => {
+                    return Err(ClusterError::LeaseNotOver {
+                        node,
+                        expires: row.try_get("expires")?,
+                    });
+                }
+                _ => return Err(ClusterError::DuplicateNode { cluster, node }),
             }
         }
         let expire = "UPDATE taskpool_nodes SET expires = least(expires, now())
@@ -167,7 +191,7 @@ impl Database {
                 (self.connection.statement(REGISTER_JOBS).bind(self.heartbeat.file.cast_signed()))
                     .bind(is_loading)
                     .column(jobs, |job| job.name().to_owned())
-                    .column(jobs, |job| job.fingerprint().cast_signed())
+                    .column(jobs, |job| job.schedule().cluster_fingerprint().cast_signed())
                     .column(jobs, |job| rules_digest(job).cast_signed());
             self.connection.transact([
                 self.connection.statement(LOCK),

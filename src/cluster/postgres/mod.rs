@@ -5,8 +5,10 @@
 //! state in its session, so a pooler may give each transaction another one.
 
 mod alerts;
+mod certificate_v1;
 mod commit;
 mod config;
+mod connect;
 mod connection;
 mod database;
 mod error;

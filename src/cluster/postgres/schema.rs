@@ -29,7 +29,7 @@ const SET_STATES: &str = "
 
 impl Database {
     /// With the tables up to date it changes nothing, and needs no right to create any.
-    pub fn migrate(&mut self) -> Result<(), ClusterError> {
+    pub(super) fn migrate(&mut self) -> Result<(), ClusterError> {
         migrate(&mut self.connection).inspect_err(|_| self.connection.close())
     }
 }
@@ -59,7 +59,7 @@ fn migrate(connection: &mut Connection) -> Result<(), ClusterError> {
 fn check_for_older_nodes(connection: &mut Connection) -> Result<(), ClusterError> {
     let mut nodes = Vec::new();
     for row in &connection.run(vec![Statement::new(LOCK_NODES), Statement::new(LIVING_NODES)])?[1] {
-        if !identity::is_dead(row.try_get("process")?) {
+        if identity::is_alive(row.try_get("process")?) != Some(false) {
             nodes.push(row.try_get("name")?);
         }
     }

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::sync::mpsc::{self, TryRecvError};
+use std::thread;
 use std::time::Duration;
 
 use super::signals::Interruption;
@@ -12,17 +14,21 @@ const TIMED_OUT: u8 = 124;
 /// `EX_TEMPFAIL`: it did not run, and may another time.
 pub const NOT_RUN: u8 = 75;
 
+const PRINT_TIMEOUT: Duration = Duration::from_secs(1);
+
 pub struct ExitReporter {
     program: String,
     interruption: Interruption,
     /// Set by the last attempt.
     status: Option<u8>,
+    /// Disconnects when the latest message has been written.
+    printing: Option<mpsc::Receiver<()>>,
 }
 
 impl ExitReporter {
     pub fn new(words: &[OsString], interruption: Interruption) -> Self {
         let program = words.first().map(|word| word.to_string_lossy().into_owned());
-        Self { program: program.unwrap_or_default(), interruption, status: None }
+        Self { program: program.unwrap_or_default(), interruption, status: None, printing: None }
     }
 
     pub fn attempt_finished(
@@ -49,9 +55,24 @@ impl ExitReporter {
             format!("attempt {number} ended with status {status}; retrying in {delay}")
         });
         for message in problem.into_iter().chain(retry) {
-            // A failure to write to stderr cannot be reported anywhere.
-            let _ = writeln!(io::stderr(), "taskpool: {}: {message}", self.program);
+            self.print(format!("taskpool: {}: {message}\n", self.program));
         }
+    }
+
+    /// Writes on another thread, since the command may have filled a pipe that nobody reads.
+    /// Messages are dropped for as long as an earlier one is stuck.
+    fn print(&mut self, line: String) {
+        if self.printing.as_ref().is_some_and(|it| it.try_recv() == Err(TryRecvError::Empty)) {
+            return;
+        }
+        let (done, printing) = mpsc::channel();
+        // A failure to write to stderr cannot be reported anywhere.
+        let _ = thread::Builder::new().spawn(move || {
+            let _ = io::stderr().write_all(line.as_bytes());
+            drop(done);
+        });
+        let _ = printing.recv_timeout(PRINT_TIMEOUT);
+        self.printing = Some(printing);
     }
 
     pub fn status(&self) -> u8 {

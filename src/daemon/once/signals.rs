@@ -67,7 +67,7 @@ impl SignalListener {
     pub fn start(mut self, act: impl Fn(SignalAction) + Send + 'static) -> io::Result<()> {
         let listen_for_ever = move || {
             loop {
-                self.events.wait(None, None);
+                self.events.wait();
                 if self.events.take_clock_step() {
                     act(SignalAction::RereadClock);
                 }

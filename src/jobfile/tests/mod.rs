@@ -16,7 +16,13 @@ fn now() -> Time {
 }
 
 fn source(format: Option<FileFormat>) -> Source {
-    Source { path: "jobs".into(), format, trust_file: false, cluster: false }
+    Source {
+        path: "jobs".into(),
+        format,
+        trust_file: false,
+        cluster: false,
+        must_be_complete: false,
+    }
 }
 
 fn read(text: &str, format: Option<FileFormat>) -> Result<Loaded, LoadError> {

@@ -1,4 +1,4 @@
-//! Joining a cluster: URLs, passwords, TLS, poolers, names and tables.
+//! Joining a cluster: URLs, passwords, poolers, names and tables.
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
@@ -12,10 +12,11 @@ use crate::fixture::{Daemon, Folder, Process, Ran, Signal, eventually};
 const TICK: &str = "jobs.tick = { every = '200ms', timeout = '1m', command = 'env' }";
 
 /// With it, a daemon joins, finds nothing to do, and ends.
-const NOTHING: &str = "jobs.past = { at = 2001-01-01T00:00:00Z, timeout = '1m', command = 'true' }";
+pub const NOTHING: &str =
+    "jobs.past = { at = 2001-01-01T00:00:00Z, timeout = '1m', command = 'true' }";
 
 #[track_caller]
-fn assert_refused(ran: Ran, status: i32, cause: &str) {
+pub fn assert_refused(ran: Ran, status: i32, cause: &str) {
     let Ran { stdout, stderr, .. } = ran.with_status(status);
     assert!(stderr.contains(cause) && !(stdout + &stderr).contains(PASSWORD), "{stderr}");
 }
@@ -62,8 +63,8 @@ fn a_host_that_accepts_and_never_answers_gives_way_to_the_next() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_database_that_cannot_be_used_is_a_start_up_error_with_its_cause() {
-    let mut site = Site::new(NOTHING);
+fn a_database_that_refuses_the_node_is_a_start_up_error_with_its_cause() {
+    let site = Site::new(NOTHING);
     let run = |site: &Site, url: String| Ran::of(site.command("a").env("TASKPOOL_CLUSTER", url));
     let wrong = site.url.replace(PASSWORD, &format!("{PASSWORD}2"));
     assert_refused(run(&site, wrong), 1, "password authentication failed");
@@ -74,8 +75,6 @@ fn a_database_that_cannot_be_used_is_a_start_up_error_with_its_cause() {
     site.postgres
         .query("INSERT INTO taskpool_version SELECT max(version) + 1 FROM taskpool_version");
     assert_refused(run(&site, site.url.clone()), 1, "from a newer taskpool");
-    site.postgres.crash();
-    assert_refused(run(&site, site.url.clone()), 1, "Connection refused");
 }
 
 #[test]
@@ -107,61 +106,6 @@ fn clusters_with_different_names_do_not_mix_and_no_job_sees_the_password() {
     nodes[1].shut_down();
     assert!(nodes[1].lines("tick").contains(&"NODE=b".to_owned()));
     assert!(nodes[1].events.iter().all(|event| !event.to_string().contains(PASSWORD)));
-}
-
-#[test]
-#[ignore = "needs PostgreSQL and openssl"]
-fn each_sslmode_checks_what_it_does_in_libpq() {
-    let mut site = Site::new(NOTHING);
-    let certify = |name: &str, subject: &str, more: &[&str]| {
-        let mut openssl = site.postgres.program(installed("openssl"));
-        openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split(' '));
-        openssl.args(["-keyout", &format!("{name}.key"), "-out", &format!("{name}.crt")]);
-        Ran::of(openssl.args(["-subj", &format!("/CN={subject}")]).args(more)).with_status(0);
-    };
-    let address = format!("subjectAltName=IP:{}", site.postgres.address.ip());
-    let signed = ["-CA", "root.crt", "-CAkey", "root.key", "-addext", "basicConstraints=CA:FALSE"];
-    certify("root", "root", &[]);
-    certify("own", "own", &["-addext", &address]);
-    certify("right", "right", &[&signed[..], &["-addext", &address]].concat());
-    certify("misnamed", "misnamed", &signed);
-    certify("client", "taskpool", &signed);
-
-    let folder = site.postgres.path("").display().to_string();
-    let mut serve = |name: &str, method: &str, cases: &[(&str, Option<&str>)]| {
-        site.postgres.crash();
-        site.postgres.write("data/pg_hba.conf", &format!("hostssl all all all {method}\n"));
-        let [certificate, key] = [("cert", "crt"), ("key", "key")]
-            .map(|(setting, extension)| format!("ssl_{setting}_file=../{name}.{extension}"));
-        let tls = ["ssl=on", "ssl_ca_file=../root.crt", &certificate, &key];
-        site.postgres.start(&[QUICK, &tls].concat());
-        for (query, refusal) in cases {
-            let url = format!("{}?{}", site.url, query.replace("./", &folder));
-            let ran = Ran::of(site.command("a").env("TASKPOOL_CLUSTER", url));
-            match refusal {
-                Some(cause) => assert_refused(ran, 1, cause),
-                None => drop(ran.with_status(0)),
-            }
-        }
-    };
-    let password = "scram-sha-256";
-    let cases = [
-        ("", None),
-        ("sslmode=disable", Some("no encryption")),
-        ("sslmode=allow", None),
-        ("sslmode=require&channel_binding=require", None),
-        ("sslmode=require&sslrootcert=./own.crt", Some("UnknownIssuer")),
-        ("sslmode=verify-ca", Some("sslrootcert")),
-        ("sslmode=verify-ca&sslrootcert=./absent.crt", Some("absent.crt")),
-        ("sslmode=verify-ca&sslrootcert=./root.crt", None),
-        ("sslmode=verify-full&sslrootcert=./root.crt", Some("not valid for name")),
-        ("sslrootcert=system", Some("UnknownIssuer")),
-    ];
-    serve("misnamed", password, &cases);
-    serve("own", password, &[("sslmode=verify-full&sslrootcert=./own.crt", None)]);
-    let both =
-        "sslmode=verify-full&sslrootcert=./root.crt&sslcert=./client.crt&sslkey=./client.key";
-    serve("right", "cert", &[(both, None), ("sslmode=require", Some("client certificate"))]);
 }
 
 #[test]
@@ -211,4 +155,34 @@ fn a_health_check_does_not_wait_for_the_database() {
     client.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
     assert!(std::io::read_to_string(client).unwrap().ends_with("ok\n"));
     assert_eq!(connections(), before);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_parameters_that_hosting_services_put_in_urls_are_accepted() {
+    let site = Site::new(NOTHING);
+    let (ip, port) = (site.postgres.address.ip(), site.postgres.address.port());
+    let more = "target_session_attrs=primary&keepalives=1&keepalives_count=3&gssencmode=disable\
+                &client_encoding=utf8&sslsni=1&sslcompression=0&fallback_application_name=cron";
+    for place in [
+        format!("db.invalid:{port}/postgres?hostaddr={ip}"),
+        format!("/postgres?hostaddr={ip}&port={port}"),
+    ] {
+        let url = format!("postgres://taskpool:{PASSWORD}@{place}&{more}");
+        Ran::of(site.command("a").env("TASKPOOL_CLUSTER", url)).with_status(0);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_unix_socket_needs_no_tls() {
+    let mut site = Site::new(NOTHING);
+    let (folder, port) =
+        (site.postgres.path("").display().to_string(), site.postgres.address.port());
+    site.postgres.crash();
+    site.postgres.start(&[QUICK, &[&format!("unix_socket_directories={folder}")]].concat());
+    let url = format!(
+        "postgres://taskpool:{PASSWORD}@/postgres?host={folder}&port={port}&sslmode=require"
+    );
+    Ran::of(site.command("a").env("TASKPOOL_CLUSTER", url)).with_status(0);
 }

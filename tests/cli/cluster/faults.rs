@@ -1,14 +1,12 @@
 //! Whatever fails, no instant starts twice, no job overlaps, and every instant is accounted for.
 
-use std::path::PathBuf;
-
 use chrono::{TimeDelta, Utc};
 
 use super::audit::JOBS;
 use super::postgres::url_at;
 use super::proxy::{Cut, Proxy};
 use super::{NODES, QUICK, Site, all_events, place_of};
-use crate::fixture::{Daemon, Signal, Value, eventually, time};
+use crate::fixture::{Daemon, Signal, Value, eventually, libfaketime, time};
 
 /// It goes on until the file `done` exists, or the test's folder is gone.
 const LONG: &str = r#"
@@ -223,12 +221,6 @@ fn a_rolling_restart_loses_nothing() {
     assert_none(&entries, "reason", "shutdown");
     assert!(!entries.iter().any(|entry| entry["job"] == "tick" && entry["event"] != "finished"));
     assert_eq!(site.ask("b", &["status", "--json"]).json()["nodes"].as_array().unwrap().len(), 3);
-}
-
-fn libfaketime() -> PathBuf {
-    let folders = std::fs::read_dir("/usr/lib").unwrap().flatten();
-    let mut files = folders.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1"));
-    files.find(|file| file.exists()).expect("libfaketime is not installed; see .ci/setup")
 }
 
 #[test]

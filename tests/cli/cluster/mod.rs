@@ -2,12 +2,14 @@
 
 mod alerts;
 mod audit;
+mod booting;
 mod connecting;
 mod faults;
 pub mod postgres;
 mod proxy;
 mod rules;
 mod steering;
+mod tls;
 
 use std::process::Command;
 

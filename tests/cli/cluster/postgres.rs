@@ -100,7 +100,10 @@ impl Postgres {
 
     /// Ends it as a crash would: with no goodbye, and recovery at the next start.
     pub fn crash(&mut self) {
-        if let Some(mut server) = self.server.take() {
+        // One that failed to start has been waited for already.
+        if let Some(mut server) = self.server.take()
+            && server.try_wait().unwrap().is_none()
+        {
             kill_process(Pid::from_child(&server), Signal::QUIT).unwrap();
             server.wait().unwrap();
         }
@@ -127,11 +130,12 @@ fn give_away(path: &Path) {
     }
 }
 
-/// Debian keeps the server's programs off the `PATH`.
+/// Debian keeps the server's programs off the `PATH`. `POSTGRES_BIN` names those of another version.
 pub fn find(program: &str) -> Option<PathBuf> {
     let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = versions.map(|version| version.path().join("bin"));
+    let folders = std::env::var_os("POSTGRES_BIN").map(PathBuf::from).into_iter().chain(folders);
     let folders = folders.chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
     folders.map(|folder| folder.join(program)).find(|file| file.exists())
 }

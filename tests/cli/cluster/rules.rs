@@ -198,7 +198,7 @@ fn the_latest_file_sets_a_jobs_schedule_and_the_difference_is_reported() {
     site.lines("ticks", 1);
     site.folder.write("new.toml", jobs("150ms", "new"));
     let mut new = Daemon::start(site.command("b").arg("new.toml"));
-    assert_eq!(new.next("note", None)["message"], "node a has a different job file");
+    new.next_where(|event| event["message"] == "node a has a different job file");
     new.until(3, "finished", "tick");
     let seen = site.lines("ticks", 1).len();
     assert!(site.lines("ticks", seen + 3)[seen..].iter().all(|line| line == "150ms b"));
