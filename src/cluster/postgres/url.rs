@@ -158,7 +158,7 @@ fn servers(base: &str, mut query: Query) -> Result<Vec<Config>, UrlError> {
         config.port(given(&ports).map_or(Ok(5432), |it| it.parse()).map_err(|_| invalid("port"))?);
         if let Some(address) = given(&addresses) {
             config
-                .hostaddr(address.parse().map_err(|_| invalid("`hostaddr`: it is an IP address"))?);
+                .hostaddr(address.parse().map_err(|_| invalid("`hostaddr`: write an IP address"))?);
         }
         Ok(config)
     };

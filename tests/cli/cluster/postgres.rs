@@ -135,7 +135,9 @@ pub fn find(program: &str) -> Option<PathBuf> {
     let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = versions.map(|version| version.path().join("bin"));
-    let folders = std::env::var_os("POSTGRES_BIN").map(PathBuf::from).into_iter().chain(folders);
+    let chosen =
+        std::env::var_os("POSTGRES_BIN").filter(|_| ["initdb", "postgres"].contains(&program));
+    let folders = chosen.map(PathBuf::from).into_iter().chain(folders);
     let folders = folders.chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
     folders.map(|folder| folder.join(program)).find(|file| file.exists())
 }

@@ -43,7 +43,7 @@ fn each_sslmode_checks_what_it_does_in_libpq() {
     let password = "scram-sha-256";
     let cases = [
         ("", None),
-        ("sslmode=disable", Some("no encryption")),
+        ("sslmode=disable", Some("no pg_hba.conf entry")),
         ("sslmode=allow", None),
         ("sslmode=require&channel_binding=require", None),
         ("sslmode=require&sslrootcert=./own.crt", Some("UnknownIssuer")),
