@@ -76,13 +76,24 @@ function outputPanel(route, entries, chosen) {
   ], output.shown && output.draw());
 }
 
+/** What its history tells of a job that has left the file, whose runs may still be going. */
+function removedJob(name, entries) {
+  const unfinished = entries.filter((entry) => ["running", "waiting"].includes(entry.event));
+  return { name, isRemoved: true, runs: unfinished, description: "This job is no longer in the job file." };
+}
+
 const jobView = {
   title: (route) => route.job,
   /** Cheap enough to ask for at every refresh. */
   isLive: true,
   async load(route) {
-    const [[job], entries] = await Promise.all([get("jobs", { job: route.job }), getHistory({ job: route.job, limit: JOB_ENTRIES })]);
-    return { job, entries };
+    const [jobs, entries] = await Promise.all([
+      get("jobs", { job: route.job }).catch((error) => error),
+      getHistory({ job: route.job, limit: JOB_ENTRIES }),
+    ]);
+    if (jobs.status === NOT_FOUND && entries?.length) return { job: removedJob(route.job, entries), entries };
+    if (jobs instanceof Error) throw jobs;
+    return { job: jobs[0], entries };
   },
   followedRun: (route, { entries }) => (entries ? chosenRun(route, entries) : null),
   draw(route, overview, { job, entries }) {
@@ -91,7 +102,7 @@ const jobView = {
       h("header.job",
         h("div", h("div.title", h("h1", job.name), badge(jobState(job))), job.description && h("p", job.description)),
         actions(job)),
-      facts(job, entries),
+      !job.isRemoved && facts(job, entries),
       entries?.length
         ? [durationPlot(entries, chosen), h("div.split", { key: "split" }, runList(entries, chosen), outputPanel(route, entries, chosen))]
         : panel("Runs", null, h("p.empty", entries ? "This job has not run yet." : whyNoHistory)),

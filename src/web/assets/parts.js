@@ -35,6 +35,7 @@ const runIn = (job, ...phases) => job.runs.find((run) => phases.includes(run.pha
 
 /** What a job is doing, or else how it last did, as a tone and words. */
 function jobState(job) {
+  if (job.isRemoved) return ["idle", "Removed"];
   const going = runIn(job, "running", "stopping");
   const waiting = runIn(job, "waiting");
   if (going?.phase === "stopping") return ["late", "Stopping"];
@@ -114,8 +115,8 @@ function actions(job) {
     return h("button", { ...attributes, onclick: () => act(verb, job.name) }, icon(name), h("span", label));
   };
   return h("div.actions",
-    button("start", "trigger"),
-    button("hold", job.paused ? "resume" : "pause"),
+    button("start", "trigger", job.isRemoved),
+    button("hold", job.paused ? "resume" : "pause", job.isRemoved),
     button("stop", "cancel", job.runs.length === 0));
 }
 

@@ -79,3 +79,27 @@ fn without_state_an_operator_types_the_token_and_can_run_and_cancel() {
     assert_eq!(browser.evaluate("localStorage.length"), 0);
     assert_eq!(browser.errors(), Vec::<Value>::new());
 }
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn a_job_that_is_removed_while_it_runs_has_its_page_its_output_and_cancel() {
+    let (mut site, browser) = (Site::serving(&jobs()), Browser::start());
+    site.folder.taskpool(&["trigger", NAME]).with_status(0);
+    site.daemon.next("started", NAME);
+    site.folder.write("jobs.toml", "[jobs.other]\nmanual = true\ncommand = 'true'");
+    site.folder.taskpool(&["reload"]).with_status(0);
+
+    browser.go_to(&site.link());
+    browser.click("nav a[href*=history]");
+    browser.click("table.history a[href*=onerror]");
+    browser.expect(".job .badge", "Removed");
+    browser.expect(".output", OUTPUT);
+    browser.click(".job button.cancel:enabled");
+    browser.confirm();
+    browser.expect(".run-list", "Cancelled");
+    assert_eq!(browser.evaluate("document.querySelectorAll('.job button:enabled').length"), 0);
+
+    browser.evaluate("location.hash = 'view=job&job=othre'");
+    browser.expect(".banner", "did you mean");
+    assert_eq!(browser.errors(), Vec::<Value>::new());
+}
