@@ -154,8 +154,8 @@ impl Node {
             self.pending.alerts.flush();
             self.messages.try_iter().for_each(|message| _ = self.pending.accept(message));
             self.database.save_alerts(self.pending.alerts.unsaved())?;
-            let watermarks = self.database.leave()?;
-            self.tell(ClusterInput::Watermarks(watermarks));
+            let states = self.database.leave()?;
+            self.tell(ClusterInput::HandBack(states));
             return Ok(None);
         }
         if let Some(end) = self.timer.batch_wait().filter(|_| is_busy) {

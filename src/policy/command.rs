@@ -44,14 +44,16 @@ pub enum Command {
     },
     /// A host's own state, for a cluster that may have no record of the job.
     Inherit(Arc<JobState>),
-    /// Others have done the job's work up to this instant.
-    RaiseWatermark(Time),
+    /// A cluster's state, for a host that leaves it and may go on alone.
+    HandBack(Arc<JobState>),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct StartUp {
     /// The last daemon may have started instants up to this time without saving that.
     pub uncertain_until: Option<Time>,
+    /// It is known to have gone on without saving up to this time. Otherwise it died between saves.
+    pub unsaved_until: Option<Time>,
     /// Schedules that count from start-up begin again, and `run_at_start` applies.
     pub starts_over: bool,
 }

@@ -83,7 +83,7 @@ pub fn pass_calendar(
 }
 
 /// Reports the instants up to `time` as missed, since they may have run without a record.
-pub fn pass_uncertain(state: &mut JobState, cx: &mut Context, time: Time) {
+pub fn pass_uncertain(state: &mut JobState, cx: &mut Context, time: Time, unsaved: Option<Time>) {
     let Some(calendar) = cx.job.schedule().calendar() else { return };
     let reason = if cx.job.is_replayable() { MissReason::Unclaimed } else { MissReason::Downtime };
     let backlog = state.backlog.as_ref().map(|backlog| backlog.after);
@@ -92,10 +92,15 @@ pub fn pass_uncertain(state: &mut JobState, cx: &mut Context, time: Time) {
     if let Some((after, latest)) = passed {
         miss_all(state, cx, Backlog::new(after, latest.due, reason), None);
     }
-    // They count as served, so that a clock step cannot bring them back either.
+    // Those that may have run count as served, so that a clock step cannot bring them back either.
+    // After a mere crash that is only the first few: the rest may be years of a clock that is ahead.
     let after = backlog.or(passed.map(|(after, _)| after)).filter(|_| cx.never_repeats());
-    if let Some((after, last)) = after.zip(state.cursor) {
+    if let Some((after, cursor)) = after.zip(state.cursor) {
+        let last = cursor.min(unsaved.unwrap_or(after).max(after + LATE_LIMIT));
         [after + TICK, last].into_iter().for_each(|time| state.served.add(time));
+        if last < cursor {
+            state.served.note_gap();
+        }
     }
 }
 

@@ -76,7 +76,14 @@ pub fn apply(state: &mut JobState, command: Command, cx: &mut Context) {
                 state.upstream.entry(leader).and_modify(|it| *it = due.max(*it)).or_insert(due);
             }
         }
-        Command::RaiseWatermark(due) => state.watermark.raise(due, cx.now),
+        Command::HandBack(other) => {
+            other
+                .watermark
+                .at(cx.now)
+                .into_iter()
+                .for_each(|due| state.watermark.raise(due, cx.now));
+            state.pause = other.pause;
+        }
     }
     ending::free_lost_slots(state, cx, cx.now);
     definition::follow(state, cx);
@@ -186,7 +193,7 @@ fn start(state: &mut JobState, cx: &mut Context, start_up: StartUp) {
         return advance(state, cx);
     }
     if let Some(time) = start_up.uncertain_until {
-        timing::pass_uncertain(state, cx, time);
+        timing::pass_uncertain(state, cx, time, start_up.unsaved_until);
     }
     advance(state, cx);
     let is_owed_a_run = state.waiting().next().is_some() || state.backlog.is_some();

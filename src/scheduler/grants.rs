@@ -11,7 +11,7 @@ use taskpool::RunState;
 use super::pools::is_cpu_bound;
 use super::timers::Moment;
 use crate::job::{Attempt, Job, JobSet, RunId};
-use crate::policy::Command;
+use crate::policy::{Command, JobState};
 use crate::schedule::Time;
 
 /// A grant that is older than this is handed back. Others count on that when they work out how
@@ -48,7 +48,7 @@ pub enum ClusterInput {
         due: Time,
     },
     /// How far the cluster has got with its jobs, in case this host goes on alone.
-    Watermarks(Vec<(String, Time)>),
+    HandBack(Vec<(String, JobState)>),
     /// Nothing more will be granted, and nothing more can be reported.
     Left,
 }

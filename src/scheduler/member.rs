@@ -57,10 +57,10 @@ impl Scheduler {
                 let leader = self.jobs.find(&leader).filter(|&job| self.jobs.is_shared(job));
                 leader.into_iter().for_each(|leader| self.pass_success_on(leader, due));
             }
-            ClusterInput::Watermarks(marks) => {
-                for (job, mark) in marks {
+            ClusterInput::HandBack(states) => {
+                for (job, state) in states {
                     let job = self.jobs.find(&job).filter(|&job| self.jobs.is_shared(job));
-                    job.map(|job| self.apply(job, Command::RaiseWatermark(mark)));
+                    job.map(|job| self.apply(job, Command::HandBack(Arc::new(state))));
                 }
             }
             ClusterInput::Left => self.membership = Membership::Alone,

@@ -100,7 +100,8 @@ impl Scheduler {
                 self.decision
                     .tell_cluster(ClusterOutput::Command(definition, Command::Inherit(state)));
             }
-            let start_up = StartUp { uncertain_until, starts_over: !past.is_continuation };
+            let (unsaved_until, starts_over) = (past.uncertain_until, !past.is_continuation);
+            let start_up = StartUp { uncertain_until, unsaved_until, starts_over };
             self.apply_from(job, cursor(job), Command::StartUp(start_up));
         }
     }

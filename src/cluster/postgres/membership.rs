@@ -63,13 +63,14 @@ const RETIRE: &str = "
           AND NOT files && ARRAY(SELECT file FROM taskpool_nodes WHERE cluster = $1 AND NOT is_gone)
         ORDER BY name FOR UPDATE))";
 
-/// Every job of the file `$2`, or only those whose cursor is ahead of a clock that was set back.
+/// Every job of the file `$2`, or only those that a clock which was ahead may have put off: their
+/// cursor is in the future, or they have none to tell by.
 const WAKE_JOBS: &str = "
     UPDATE taskpool_jobs SET due_at = 'epoch'
     WHERE cluster = $1 AND name = ANY (ARRAY(
         SELECT name FROM taskpool_jobs
         WHERE cluster = $1 AND $2 = ANY (files) AND due_at > now()
-          AND ($3 OR (state ->> 'cursor')::timestamptz > now() + interval '1 second')
+          AND ($3 OR coalesce((state ->> 'cursor')::timestamptz > now() + interval '1 second', true))
         ORDER BY name FOR UPDATE))";
 
 const FORGET_NODES: &str = "
@@ -221,17 +222,12 @@ impl Database {
         self.connection.transact([wake.bind(all)]).map(drop)
     }
 
-    /// Returns the jobs' watermarks.
-    pub fn leave(&mut self) -> Result<Vec<(String, Time)>, ClusterError> {
+    /// Returns the jobs' states.
+    pub fn leave(&mut self) -> Result<Vec<(String, JobState)>, ClusterError> {
         let sql = "DELETE FROM taskpool_nodes WHERE cluster = $1 AND id = $2";
         let leave = self.connection.statement(sql).bind(self.node.0);
         let [_, jobs] = self.connection.transact([leave, self.connection.statement(ALL_STATES)])?;
-        let (jobs, now) =
-            (jobs.iter().map(named_state).collect::<Result<Vec<_>, _>>()?, chrono::Utc::now());
-        Ok(jobs
-            .into_iter()
-            .filter_map(|(job, state)| Some((job, state.watermark.at(now)?)))
-            .collect())
+        jobs.iter().map(named_state).collect()
     }
 }
 
