@@ -10,6 +10,7 @@ mod proxy;
 mod rules;
 mod steering;
 mod tls;
+mod upgrading;
 
 use std::process::Command;
 

@@ -17,6 +17,8 @@ const NOBODY: u32 = 65_534;
 
 pub struct Postgres {
     pub address: SocketAddr,
+    /// The environment of the server.
+    pub variables: Vec<(String, String)>,
     folder: tempfile::TempDir,
     server: Option<Child>,
 }
@@ -36,7 +38,7 @@ impl Postgres {
     /// A server that has yet to be started.
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let postgres = Self { address: own_address(), folder, server: None };
+        let postgres = Self { address: own_address(), variables: Vec::new(), folder, server: None };
         give_away(postgres.folder.path());
         let mut initdb = postgres.program(installed("initdb"));
         initdb.args([
@@ -84,6 +86,7 @@ impl Postgres {
         server.args(["-D", "data", "-k", "", "-h", &self.address.ip().to_string()]);
         server.args(["-p", &self.address.port().to_string()]);
         server.args(settings.iter().flat_map(|setting| ["-c", setting]));
+        server.envs(self.variables.iter().cloned());
         let log = self.path("log");
         let server = server.stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
         let server = self.server.insert(server);

@@ -45,6 +45,12 @@ fn a_daemon_goes_on_from_it() {
     assert_eq!(tick["paused"], true);
     // Its schedule is still recognised, so the time since then counts as missed.
     assert_eq!(daemon.until(1, "missed", "tick")[0]["reason"], "downtime");
+    folder.write(
+        "jobs.toml",
+        "[jobs.report]\nmanual = true\ncommand = 'echo $TASKPOOL_LAST_SUCCESS_DUE'",
+    );
+    ends(&folder, "reload --state-dir old", 0);
     let next = ends(&folder, "trigger report --json --state-dir old", 0).json();
+    assert_eq!(daemon.next("output", "report")["line"], "2024-01-04T11:41:12.621Z");
     assert!(next["run"].as_u64() > daemon.seen("finished", "long")[0]["run"].as_u64());
 }
