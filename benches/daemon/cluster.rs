@@ -1,7 +1,7 @@
 //! Cluster mode on a local PostgreSQL with default settings: what a claim costs, and whom.
 
 #[path = "../../tests/cli/cluster/postgres.rs"]
-mod postgres;
+pub mod postgres;
 
 use std::fs;
 use std::time::Duration;

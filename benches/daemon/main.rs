@@ -5,6 +5,7 @@
 
 mod cluster;
 mod commands;
+mod crowd;
 mod figures;
 mod harness;
 mod history;
@@ -25,6 +26,7 @@ type Section = (&'static str, fn(&Bench));
 const SECTIONS: &[Section] = &[
     ("lateness", start::lateness),
     ("burst", start::burst),
+    ("crowd", crowd::run),
     ("output", output::run),
     ("idle", idle::run),
     ("loading", loading::run),
