@@ -8,6 +8,7 @@ mod event;
 mod history;
 mod job;
 mod jobfile;
+mod keeper;
 mod policy;
 mod process;
 mod schedule;
@@ -23,8 +24,8 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    match arguments.split_first() {
-        Some((name, rest)) if name == process::prepare::NAME => process::prepare::main(rest),
+    match arguments.first().map(|name| name.as_encoded_bytes()) {
+        Some(name) if name == keeper::fork_server::NAME.to_bytes() => keeper::fork_server::main(),
         _ => cli::main(arguments),
     }
 }

@@ -18,6 +18,7 @@ mod next;
 mod once;
 mod pause;
 mod reload;
+mod restart;
 mod resume;
 mod run;
 mod schema;
@@ -141,6 +142,12 @@ enum Verb {
     /// Running jobs are not disturbed. If the file has errors, they are shown and the old jobs go on.
     Reload(reload::Args),
 
+    /// Replace the daemon with the program that is now at its path, as after an upgrade
+    ///
+    /// The process id stays, running jobs go on, and no instant is lost. If the new program cannot
+    /// run, or refuses the job file, the old daemon goes on.
+    Restart(restart::Args),
+
     /// End the daemon, once its running jobs have finished
     Stop(stop::Args),
 
@@ -181,6 +188,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         Some(Verb::Pause(args)) => pause::main(args, &globals),
         Some(Verb::Resume(args)) => resume::main(args, &globals),
         Some(Verb::Reload(_)) => reload::main(&globals),
+        Some(Verb::Restart(_)) => restart::main(&globals),
         Some(Verb::Stop(args)) => stop::main(&args, &globals),
         Some(Verb::Dashboard(_)) => dashboard::main(&globals),
         Some(Verb::Completions(args)) => completions::main(&args, Cli::command()),

@@ -8,12 +8,15 @@ use clap::builder::FalseyValueParser;
 
 use super::{Failure, Globals, JobFile};
 use crate::cluster::ClusterConfig;
-use crate::daemon::{self, Config, StateChoice};
+use crate::daemon::{self, Config, DaemonEnd, StateChoice};
 use crate::jobfile::Source;
 use crate::schedule::parse_duration;
 use crate::scheduler::Verdict;
 use crate::sinks::console::Style;
 use crate::web::ListenAddress;
+
+/// `EX_TEMPFAIL`, which a service manager takes as a reason to start the daemon again.
+const DETACHED: u8 = 75;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -31,6 +34,10 @@ pub struct Args {
     /// Reload when the file changes
     #[arg(long, env = "TASKPOOL_WATCH", value_parser = FalseyValueParser::new())]
     watch: bool,
+
+    /// On INT, end at once with status 75, and leave running jobs to the next daemon
+    #[arg(long, env = "TASKPOOL_DETACH_ON_INT", value_parser = FalseyValueParser::new())]
+    detach_on_int: bool,
 
     /// Print only job output and trouble
     #[arg(short, long, env = "TASKPOOL_QUIET", value_parser = FalseyValueParser::new())]
@@ -95,7 +102,7 @@ fn parse_lease(text: &str) -> anyhow::Result<Duration> {
 
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let cluster = args.cluster.config()?;
-    let verdict = daemon::run(Config {
+    let end = daemon::run(Config {
         source: Source {
             cluster: cluster.is_some(),
             must_be_complete: true,
@@ -104,6 +111,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
         sizing: globals.sizing()?,
         grace: args.grace,
         watch: args.watch,
+        detach_on_int: args.detach_on_int,
         state: match &globals.state_dir {
             _ if args.no_state => StateChoice::Off,
             Some(folder) => StateChoice::Named(folder.clone()),
@@ -113,8 +121,11 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
         cluster,
         style: Style { json: globals.json, quiet: args.quiet },
     })?;
-    Ok(match verdict {
-        Verdict::Clean => ExitCode::SUCCESS,
-        Verdict::RunFailed | Verdict::Interrupted | Verdict::Unsaved => ExitCode::FAILURE,
+    Ok(match end {
+        DaemonEnd::Detached => ExitCode::from(DETACHED),
+        DaemonEnd::Verdict(Verdict::Clean) => ExitCode::SUCCESS,
+        DaemonEnd::Verdict(Verdict::RunFailed | Verdict::Interrupted | Verdict::Unsaved) => {
+            ExitCode::FAILURE
+        }
     })
 }

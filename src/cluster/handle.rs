@@ -10,8 +10,8 @@ use super::pending::{NodeMessage, PendingWork};
 use super::postgres::{ClusterConfig, ClusterError, ClusterReader, ClusterSnapshot, Database};
 use crate::control::{NodeState, Refusal, StatusReport};
 use crate::event::{AlertChange, Event, EventKind};
-use crate::history::{OutputQueue, Recorder};
-use crate::job::{Attempt, JobSet, Scope};
+use crate::history::{OnSaved, OutputQueue, Recorder};
+use crate::job::{Attempt, JobSet, RunId, Scope};
 use crate::policy::{Action, Reply};
 use crate::scheduler::{ClusterOutput, Inbox, Status};
 use crate::sinks::alerts::{AlertSink, AlertStore};
@@ -90,6 +90,16 @@ impl Cluster {
 
     pub fn tell(&self, output: ClusterOutput) {
         self.send(NodeMessage::Scheduler(output));
+    }
+
+    /// Calls `action` once the database has all that the node has been told of the run.
+    pub fn after_commit(&self, run: RunId, action: OnSaved) {
+        self.send(NodeMessage::AfterCommit(run, action));
+    }
+
+    /// Ends the node's thread, and leaves its runs to the next daemon on this host.
+    pub fn detach(&self) {
+        self.send(NodeMessage::Detach);
     }
 
     pub fn see(&self, event: &Event) {

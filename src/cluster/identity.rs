@@ -12,7 +12,9 @@ pub fn own() -> String {
 pub fn is_alive(identity: &str) -> Option<bool> {
     let (pid, ticks) = identity.strip_prefix(&pid_space()?)?.trim().split_once(' ')?;
     let (pid, ticks): (i32, u64) = (pid.parse().ok()?, ticks.parse().ok()?);
-    Some(procfs::stat(pid).is_some_and(|stat| stat.start_ticks == ticks && !stat.is_zombie))
+    // A daemon with our own id is the one that this process was before a restart.
+    let stat = procfs::stat(pid).filter(|_| pid.cast_unsigned() != std::process::id());
+    Some(stat.is_some_and(|stat| stat.start_ticks == ticks && !stat.is_zombie))
 }
 
 /// Within which process ids can be compared.

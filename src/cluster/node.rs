@@ -113,6 +113,10 @@ impl Node {
         while let Some(free) = self.inbox.ask(|it| Message::FreeWorkers(self.timer.is_behind(), it))
         {
             self.messages.try_iter().for_each(|message| _ = self.pending.accept(message));
+            if self.pending.is_detaching {
+                self.detach(free);
+                break;
+            }
             let (is_ending, is_stopping) =
                 (free.is_done && !free.is_open(), free.state == RunState::Stop);
             let next = match self.outage.as_ref().map(|outage| outage.next_try) {
@@ -135,6 +139,28 @@ impl Node {
         Ok(())
     }
 
+    /// What cannot be reported now stays with the keepers, for the next daemon.
+    fn detach(&mut self, mut free: FreeWorkers) {
+        free.in_pool.fill(0);
+        if self.outage.is_none() && !self.pending.is_empty() {
+            _ = self.transact(free);
+        }
+    }
+
+    /// Reporting an end twice would repeat its entry, and run its followers again.
+    fn verify_ends(&mut self) -> Result<(), ClusterError> {
+        while let Some((_, end)) = self.pending.unverified.first() {
+            let is_known = self.database.has_end_of(&end.attempt)?;
+            let (job, end) = self.pending.unverified.remove(0);
+            if is_known {
+                self.pending.confirm_saved();
+            } else {
+                self.pending.push(&job, Command::Ended(end));
+            }
+        }
+        Ok(())
+    }
+
     /// Does what is due. Returns when to look again, or `None` once the node has left.
     fn step(&mut self, free: FreeWorkers) -> Result<Option<Instant>, ClusterError> {
         let is_recovering = self.outage.is_some();
@@ -142,6 +168,7 @@ impl Node {
             self.reconnect()?;
         }
         self.register(&free)?;
+        self.verify_ends()?;
         let is_busy = !self.pending.held.is_empty();
         let is_idle = free.is_done && self.pending.is_empty() && !is_busy;
         let may_end = is_idle && free.is_open() && self.timer.sees_nothing_ahead();
@@ -294,6 +321,7 @@ impl Node {
         let responders = mem::take(&mut self.pending.batch).responders.into_iter();
         // Whoever asked may have gone.
         responders.zip(replies).for_each(|(responder, reply)| _ = responder.send(Ok(reply)));
+        self.pending.confirm_saved();
         if let Some(error) = self.database.take_pruning_error() {
             let message = format!("the cluster's history was not pruned: {error}");
             self.inbox.report(EventKind::Note { message });

@@ -17,6 +17,9 @@ use crate::policy::{self, Command, Context, Holder, NodeId, Output, Presence, Re
 use crate::schedule::Time;
 use crate::scheduler::{FreeWorkers, GRANT_LIFE, Grant, NAMED_HOLDERS, lane};
 
+/// A keeper's `KILL` needs a moment to take effect, before a lost run's successor may start.
+const KILL_ALLOWANCE: Duration = Duration::from_secs(1);
+
 pub struct SchedulingPass<'a> {
     pub file: &'a ClusterFile,
     pub cluster: &'a str,
@@ -53,6 +56,10 @@ impl SchedulingPass<'_> {
     ) -> PassResult {
         for (job, command) in commands {
             let Some(row) = row_of(rows, job) else { continue };
+            // An earlier daemon on this host may have handed it back already.
+            if matches!(command, Command::Declined(it) if !self.is_held_here(row, it.run)) {
+                continue;
+            }
             let command = self.localised(command.clone(), row);
             let Some(due) = self.apply(row, command) else { continue };
             for follower in self.file.followers(job) {
@@ -73,6 +80,11 @@ impl SchedulingPass<'_> {
         rows.iter_mut().for_each(|row| self.set_wake(row, pools));
         self.name_holders(pools);
         self.result
+    }
+
+    fn is_held_here(&self, row: &JobRow, run: RunId) -> bool {
+        let holder = row.state.run(run).and_then(Run::holder);
+        holder.is_some_and(|holder| holder.node_name.as_deref() == Some(self.node.1))
     }
 
     /// Puts the times of a command from this host on the database's clock.
@@ -179,10 +191,12 @@ impl SchedulingPass<'_> {
     }
 
     fn holder(&self, job: &Job, start: AttemptStart) -> Holder {
+        let holder = Holder::new(job, start);
         Holder {
             node: Some(self.node.0),
             node_name: Some(self.node.1.to_owned()),
-            ..Holder::new(job, start)
+            deadline: holder.deadline.map(|deadline| deadline + KILL_ALLOWANCE),
+            ..holder
         }
     }
 

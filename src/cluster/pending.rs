@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::alerts::ClusterAlerts;
 use crate::event::AlertChange;
-use crate::history::{NewOutput, OutputQueue};
+use crate::history::{NewOutput, OnSaved, OutputQueue};
 use crate::job::{Attempt, RunId};
-use crate::policy::{Action, Command, NodeId, Reply};
+use crate::policy::{Action, AttemptEnd, Command, NodeId, Reply};
 use crate::scheduler::{ClusterOutput, Responder};
 
 /// A transaction takes no further output once it has this much, so that claims do not wait behind it.
@@ -22,6 +22,10 @@ pub enum NodeMessage {
     /// The scheduler's state or file has changed.
     Wake,
     Alert(AlertChange),
+    /// Call this once the database has all that the node was told of the run.
+    AfterCommit(RunId, OnSaved),
+    /// End after one more transaction, without leaving: the next daemon goes on with the runs.
+    Detach,
 }
 
 /// An attempt that this node has been granted, and whose end it has yet to hear of.
@@ -48,18 +52,33 @@ pub struct PendingWork {
     pub batch: CommandBatch,
     pub alerts: ClusterAlerts,
     later: CommandBatch,
+    /// The ends of an earlier daemon's attempts, which it may have reported itself.
+    pub unverified: Vec<(String, Box<AttemptEnd>)>,
+    after_commit: Vec<(RunId, OnSaved)>,
+    pub is_detaching: bool,
     output: Arc<OutputQueue>,
 }
 
 impl PendingWork {
     pub fn new(output: Arc<OutputQueue>, alerts: ClusterAlerts) -> Self {
-        let (held, batch, later) = Default::default();
-        Self { held, batch, alerts, later, output }
+        let (held, batch, later, unverified, after_commit, is_detaching) = Default::default();
+        Self { held, batch, alerts, later, unverified, after_commit, is_detaching, output }
     }
 
     /// Returns whether the node should look up now, rather than when it next polls.
     pub fn accept(&mut self, message: NodeMessage) -> bool {
         match message {
+            NodeMessage::Scheduler(ClusterOutput::Command(job, Command::Ended(end)))
+                if !self.held.contains_key(&end.attempt.run) =>
+            {
+                self.unverified.push((job.name().to_owned(), end));
+            }
+            NodeMessage::AfterCommit(run, action) => {
+                self.after_commit.push((run, action));
+                self.confirm_saved();
+                return false;
+            }
+            NodeMessage::Detach => self.is_detaching = true,
             NodeMessage::Scheduler(ClusterOutput::Command(job, command)) => {
                 return self.push(job.name(), command);
             }
@@ -89,6 +108,17 @@ impl PendingWork {
         is_urgent(self.later.commands.push_mut((job.to_owned(), command)))
     }
 
+    /// Calls the actions of those runs of which nothing is left to commit.
+    pub fn confirm_saved(&mut self) {
+        for (run, action) in std::mem::take(&mut self.after_commit) {
+            let is_unsaved = self.commands().any(|(_, it)| ended_run(it) == Some(run))
+                || self.unverified.iter().any(|(_, end)| end.attempt.run == run)
+                || self.batch.output.iter().any(|output| output.run == run)
+                || self.output.has_output_of(run);
+            if is_unsaved { self.after_commit.push((run, action)) } else { action() }
+        }
+    }
+
     /// Whether the database is yet to hear the last of this run from this node.
     pub fn knows(&self, run: RunId) -> bool {
         self.held.contains_key(&run) || self.commands().any(|(_, it)| ended_run(it) == Some(run))
@@ -99,7 +129,10 @@ impl PendingWork {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.is_urgent() && self.output.deadline().is_none() && self.batch.output.is_empty()
+        self.unverified.is_empty()
+            && !self.is_urgent()
+            && self.output.deadline().is_none()
+            && self.batch.output.is_empty()
     }
 
     /// Fills the batch. Returns `false` if the end of a run had to stay behind with its output.

@@ -45,6 +45,11 @@ impl Client {
         }
     }
 
+    /// `None` if the daemon is outside our PID namespace.
+    pub fn daemon_pid(&self) -> Option<i32> {
+        crate::sys::unix_socket::peer(&self.0).map(|peer| peer.pid).filter(|&pid| pid > 0)
+    }
+
     /// Sends a request that has one reply.
     pub fn ask(self, request: &Request) -> Result<Reply, ClientError> {
         self.0.set_read_timeout(Some(REPLY_TIMEOUT))?;

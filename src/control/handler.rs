@@ -63,6 +63,10 @@ fn execute(
         Request::Resume { job } => Reply::Resumed { was_paused: service.resume(&job)? },
         Request::Dashboard => Reply::Dashboard { link: service.dashboard()? },
         Request::Reload => Reply::Reloaded(service.reload()?),
+        Request::Restart => service.restart().map(|()| Reply::Restarting)?,
+        Request::RestartOutcome => {
+            service.restart_outcome()?.map_or(Reply::Restarting, Reply::Restarted)
+        }
         Request::Stop { now } => service.stop(now).map(|()| Reply::Stopping)?,
     }))
 }

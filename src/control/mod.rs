@@ -10,7 +10,7 @@ mod service;
 mod socket;
 
 pub use client::{Client, ClientError};
-pub use protocol::{Refusal, Reloaded, RunEnd, Triggered};
+pub use protocol::{Refusal, Reloaded, Restarted, RunEnd, Triggered};
 pub use registry::{RegistryEntry, RunningDaemon};
 pub use report::{ActiveRun, JobReport, NodeState, NodeStatus, RunPhase, StatusReport};
 pub use server::Server;

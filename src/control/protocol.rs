@@ -18,13 +18,28 @@ pub enum Request {
     Status,
     History(HistoryQuery),
     Logs(LogQuery),
-    Trigger { job: String, wait: bool },
-    Cancel { job: String },
-    Pause { job: String, duration: Option<Duration> },
-    Resume { job: String },
+    Trigger {
+        job: String,
+        wait: bool,
+    },
+    Cancel {
+        job: String,
+    },
+    Pause {
+        job: String,
+        duration: Option<Duration>,
+    },
+    Resume {
+        job: String,
+    },
     Dashboard,
     Reload,
-    Stop { now: bool },
+    Restart,
+    /// Asked after a `Restart`, until the new daemon answers.
+    RestartOutcome,
+    Stop {
+        now: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +65,8 @@ pub enum Reply {
         link: String,
     },
     Reloaded(Reloaded),
+    Restarting,
+    Restarted(Restarted),
     Stopping,
     /// The answer is complete, which the end of the connection alone would not tell.
     Done,
@@ -160,4 +177,11 @@ pub struct Reloaded {
     pub added: usize,
     pub removed: usize,
     pub changed: usize,
+}
+
+/// The daemon that a restart has made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restarted {
+    pub pid: u32,
+    pub version: String,
 }

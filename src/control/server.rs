@@ -12,13 +12,13 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::sockopt::socket_peercred;
 
 use super::handler::{handle, refuse};
 use super::protocol::Request;
 use super::service::Service;
 use super::socket;
 use crate::sys::descriptors::poll;
+use crate::sys::unix_socket::is_trusted;
 
 /// Connections whose request is still incomplete. One more closes the oldest.
 const MAX_INCOMPLETE: usize = 64;
@@ -67,6 +67,16 @@ impl Server {
     pub fn unlink(&self) {
         // A socket that stays behind refuses connections, and the next daemon replaces it.
         let _ = std::fs::remove_file(socket::path_in(&self.folder));
+    }
+
+    /// Waits for the answers that take no time, such as that to `restart`.
+    pub fn await_small_answers(&self) {
+        let is_busy = |counts: &mut [usize; 3]| counts[RequestClass::Small as usize] > 0;
+        drop(self.in_flight.freed.wait_timeout_while(
+            self.in_flight.lock(),
+            DRAIN_TIMEOUT,
+            is_busy,
+        ));
     }
 }
 
@@ -209,10 +219,4 @@ impl Acceptor {
             crate::sys::memory::release_unused();
         });
     }
-}
-
-/// The socket's mode would be enough, but it is set only after the socket is already listening.
-fn is_trusted(client: &UnixStream) -> bool {
-    socket_peercred(client)
-        .is_ok_and(|peer| peer.uid.is_root() || peer.uid == rustix::process::geteuid())
 }

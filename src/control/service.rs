@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::{Datelike, TimeDelta, Utc};
 
-use super::protocol::{Refusal, Reloaded, RunEnd, Triggered};
+use super::protocol::{Refusal, Reloaded, Restarted, RunEnd, Triggered};
 use super::report::StatusReport;
 use crate::history::{HistoryEntry, HistoryQuery, LogQuery, LogReader};
 use crate::job::RunId;
@@ -33,6 +33,12 @@ pub trait Service: Send + Sync {
     fn dashboard(&self) -> Result<String, Refusal>;
 
     fn reload(&self) -> Result<Reloaded, Refusal>;
+
+    /// Returns once the new program has passed its check, and the daemon has begun to make way.
+    fn restart(&self) -> Result<(), Refusal>;
+
+    /// `None` from a daemon that is yet to be replaced.
+    fn restart_outcome(&self) -> Result<Option<Restarted>, Refusal>;
 
     /// Begins SHUTDOWN, or STOP if `now`, and does not wait for the end.
     fn stop(&self, now: bool) -> Result<(), Refusal>;

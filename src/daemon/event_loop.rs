@@ -4,15 +4,20 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use taskpool::RunState;
 
 use super::workers::{AttemptRunner, Workers};
 use crate::event::{Event, EventKind};
 use crate::job::{JobSet, RunId};
+use crate::keeper::Receipt;
 use crate::process::SignalRequest;
 use crate::scheduler::{ClusterOutput, Effect, InboxReceiver, Input, Message, Moment, Options};
-use crate::scheduler::{Record, RecoveredState, Responder, Scheduler, Verdict};
+use crate::scheduler::{Record, RecoveredState, Responder, Scheduler, Successor, Verdict};
+
+/// How long a hanging database, or a start that is stuck on a dead disk, may hold up a restart.
+const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where the scheduler's records go. No call may block.
 pub trait Journal {
@@ -23,6 +28,9 @@ pub trait Journal {
     fn claim(&mut self, _run: RunId) {}
 
     fn tell_cluster(&mut self, _output: ClusterOutput) {}
+
+    /// Confirms `receipt` once all that has been written about the run is saved.
+    fn confirm_when_saved(&mut self, _run: RunId, _receipt: Receipt) {}
 }
 
 pub struct EventLoop {
@@ -30,6 +38,14 @@ pub struct EventLoop {
     receiver: InboxReceiver,
     workers: Workers,
     records: Vec<Record>,
+    /// Set once the runs are to be left to another daemon.
+    successor: Option<Successor>,
+}
+
+/// Why the loop has ended.
+pub enum LoopEnd {
+    Done(Verdict),
+    Detaching(Successor),
 }
 
 impl EventLoop {
@@ -44,24 +60,48 @@ impl EventLoop {
         let workers = Workers::new(Arc::new(runner), receiver.inbox.clone())?;
         let now = Moment::of(&*receiver.clock);
         let scheduler = Scheduler::start(jobs, past, options, Arc::clone(&receiver.timers), now);
-        Ok(Self { scheduler, receiver, workers, records: Vec::new() })
+        Ok(Self { scheduler, receiver, workers, records: Vec::new(), successor: None })
     }
 
     /// Schedules until nothing is going and nothing more will.
-    pub fn run(&mut self, journal: &mut impl Journal) -> Verdict {
+    pub fn run(&mut self, journal: &mut impl Journal) -> LoopEnd {
         self.carry_out(journal);
         loop {
             // One of each in turn, so that a burst of either kind cannot starve the other. The
             // message is first: a run that has ended should not cost its job the next instant.
             let message = self.receiver.messages.try_recv().ok();
             let had_message = message.map(|message| self.receive(message, journal)).is_some();
+            if let Some(successor) = self.successor {
+                return LoopEnd::Detaching(successor);
+            }
             let timer = match self.scheduler.verdict() {
                 _ if had_message => self.receiver.timers.poll(),
-                Some(verdict) => return verdict,
+                Some(verdict) => return LoopEnd::Done(verdict),
                 None => self.receiver.timers.take(),
             };
             if let Some(timer) = timer {
                 self.receive(Message::Input(Input::Timer(timer.into_work())), journal);
+            }
+        }
+    }
+
+    /// Lets no more timers fire, and waits until each attempt has ended or been left to its keeper,
+    /// and the node's thread has ended. Returns a request to shut down that came meanwhile.
+    pub fn detach(&mut self, journal: &mut impl Journal) -> Option<Input> {
+        self.workers.detach();
+        let (deadline, mut shutdown) = (Instant::now() + DETACH_TIMEOUT, None);
+        loop {
+            let is_done = self.workers.is_idle() && !self.scheduler.is_in_a_cluster();
+            let timeout = deadline.saturating_duration_since(Instant::now()) * u32::from(!is_done);
+            match self.receiver.messages.recv_timeout(timeout) {
+                Ok(Message::Input(input @ (Input::Shutdown | Input::Escalate | Input::Stop))) => {
+                    shutdown = Some(input);
+                }
+                Ok(message) => self.receive(message, journal),
+                Err(_) => return shutdown,
+            }
+            if Instant::now() >= deadline {
+                return shutdown;
             }
         }
     }
@@ -102,12 +142,14 @@ impl EventLoop {
         match message {
             Message::Input(input) => {
                 let started = if let Input::Started { run, .. } = input { Some(run) } else { None };
-                if let Input::Exited { run, .. } = input {
-                    self.workers.release(run);
-                }
+                let ended = if let Input::Exited { run, .. } = input { Some(run) } else { None };
+                let receipt = ended.and_then(|run| self.workers.release(run));
                 self.scheduler.handle(input, now);
                 self.carry_out(journal);
                 started.into_iter().for_each(|run| self.workers.note_announced(run));
+                if let Some((run, receipt)) = ended.zip(receipt) {
+                    journal.confirm_when_saved(run, receipt);
+                }
             }
             Message::Event(event) => self.publish(event, journal),
             Message::Status(responder) => {
@@ -129,7 +171,14 @@ impl EventLoop {
                 self.respond(free, responder, journal);
             }
             Message::Forward(request) => self.workers.signal_all(request),
-            Message::ReapOrphans => crate::sys::orphans::reap(),
+            Message::Detach(successor, responder) => {
+                let state = self.scheduler.state();
+                if state == RunState::Running {
+                    self.successor.get_or_insert(successor);
+                }
+                self.respond(state, responder, journal);
+            }
+            Message::Detached(run) => _ = self.workers.release(run),
             Message::PoolTidying => {}
         }
     }
@@ -141,16 +190,14 @@ impl EventLoop {
     }
 
     /// Records go last, so that nothing stands between a due instant and its start.
-    fn carry_out(&mut self, journal: &mut impl Journal) {
+    pub fn carry_out(&mut self, journal: &mut impl Journal) {
         let mut claims = Vec::new();
         for effect in self.scheduler.effects() {
             match effect {
                 Effect::Start(attempt) => self.workers.start(attempt),
-                Effect::Adopt { run, pid, start_ticks } => {
-                    self.workers.adopt(run, pid, start_ticks)
-                }
-                Effect::Stop { run, signal } => {
-                    self.workers.signal(run, SignalRequest::Stop(signal.number()))
+                Effect::Adopt(run) => self.workers.adopt(run),
+                Effect::Stop { run, signal, outcome } => {
+                    self.workers.signal(run, SignalRequest::Stop(signal.number(), outcome))
                 }
                 Effect::Kill(run) => self.workers.signal(run, SignalRequest::Kill),
                 Effect::SizePools(sizes) => self.workers.resize(sizes),

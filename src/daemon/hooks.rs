@@ -1,50 +1,50 @@
 //! Running the commands of alerts as their jobs are run, within a time limit.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, LazyLock};
-use std::thread;
+use std::sync::Arc;
 use std::time::Duration;
 
 use taskpool::CancellationToken;
 
-use crate::job::Stream;
-use crate::process::{
-    Attach, BackgroundOutput, LaunchRequest, Launcher, OutputSink, ProcessControl, Program,
-    SignalRequest,
-};
+use crate::job::{StopSignal, Stopping};
+use crate::keeper::{Followed, Keepers, NotStarted, StartRequest};
+use crate::process::{Attach, LaunchRequest, ProcessControl, Program, SignalRequest};
 use crate::schedule::format_duration;
 use crate::sinks::alerts::{HookProgram, HookRunner, Invocation};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Hooks {
-    launcher: LazyLock<Launcher>,
-    background: BackgroundOutput,
-    timeout: Duration,
-}
+const KEEPER_DIED: &str = "the process that watched it died";
 
-impl Default for Hooks {
-    fn default() -> Self {
-        let launcher = LazyLock::new(Launcher::new as fn() -> Launcher);
-        Self { launcher, background: BackgroundOutput::default(), timeout: TIMEOUT }
-    }
+pub struct Hooks {
+    keepers: Arc<Keepers>,
 }
 
 impl Hooks {
+    pub fn new(keepers: Arc<Keepers>) -> Self {
+        Self { keepers }
+    }
+
     fn run_to_end(&self, request: &LaunchRequest, control: &ProcessControl) -> Result<(), String> {
-        let running = self.launcher.start(request, control).map_err(|error| error.to_string())?;
-        let exit = running.supervise(&mut Discard);
-        if exit.capture.is_open() {
-            // `sendmail` often leaves the sending to a child. If this fails, its pipes just close.
-            let _ = self.background.adopt(exit.capture, Box::new(Discard));
-        }
-        match exit.ending.exit_code {
-            _ if exit.was_stopped => {
-                Err(format!("it was killed after {}", format_duration(self.timeout)))
+        let stopping =
+            Stopping { timeout: Some(TIMEOUT), signal: StopSignal::Kill, ..Stopping::default() };
+        // With no label its output is discarded, since that often quotes its URL or token.
+        let mut hook = self.keepers.start(StartRequest::new(request, stopping)).map_err(
+            |cause| match cause {
+                NotStarted::Failed(error) => error.to_string(),
+                NotStarted::KeeperDied => KEEPER_DIED.to_owned(),
+            },
+        )?;
+        let Followed::Ended(ended) = hook.follow(control, &mut ()) else {
+            return Err(KEEPER_DIED.to_owned());
+        };
+        self.keepers.reuse(hook, &ended);
+        match (ended.ending.error, ended.ending.exit_code) {
+            _ if ended.stopped_as.is_some() => {
+                Err(format!("it was killed after {}", format_duration(TIMEOUT)))
             }
-            Some(0) => Ok(()),
-            Some(code) => Err(format!("it ended with exit status {code}")),
-            None => Err(exit.ending.error.unwrap_or_default()),
+            (Some(error), _) => Err(error),
+            (None, Some(0)) => Ok(()),
+            (None, code) => Err(format!("it ended with exit status {}", code.unwrap_or(1))),
         }
     }
 }
@@ -63,44 +63,8 @@ impl HookRunner for Hooks {
             attach: Attach::Captured { stdin: invocation.stdin },
         };
         let control = Arc::new(ProcessControl::default());
-        let kill = || {
-            let control = Arc::clone(&control);
-            move || control.send(SignalRequest::Kill)
-        };
-        let _on_cancel = token.on_cancel(kill());
-        let (_running, ended) = mpsc::channel::<()>();
-        let (timeout, kill) = (self.timeout, kill());
-        let watchdog = move || {
-            if ended.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
-                kill();
-            }
-        };
-        let spawned = thread::Builder::new().name("hook-timeout".into()).spawn(watchdog);
-        spawned.map_err(|error| format!("cannot start a thread: {error}"))?;
+        let to_kill = Arc::clone(&control);
+        let _on_cancel = token.on_cancel(move || to_kill.send(SignalRequest::Kill));
         self.run_to_end(&request, &control)
-    }
-}
-
-/// A hook's output often quotes its URL or token, so it is never shown.
-struct Discard;
-
-impl OutputSink for Discard {
-    fn write(&mut self, _stream: Stream, _lines: &[u8]) {}
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::job::{Command, Launch};
-
-    #[test]
-    fn a_hook_that_hangs_is_killed_at_its_time_limit() {
-        let (command, settings) = (Command::Script("sleep 999; true"), &Launch::default());
-        let hooks = Hooks { timeout: Duration::from_millis(50), ..Hooks::default() };
-        let program = HookProgram::Command(command);
-        let invocation =
-            Invocation { program, settings, attempt: None, variables: vec![], stdin: b"" };
-        let result = hooks.run(invocation, &CancellationToken::current());
-        assert_eq!(result.unwrap_err(), "it was killed after 50ms");
     }
 }

@@ -9,25 +9,30 @@ mod event_loop;
 mod hooks;
 mod listen;
 pub mod once;
+mod output;
 mod registration;
 mod reload;
+mod restart;
 mod service;
 mod sinks;
 mod state;
+mod survivors;
 mod system_events;
 mod watch;
 mod watcher;
 mod workers;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use self::attempt::JobRunner;
-use self::event_loop::EventLoop;
+use self::event_loop::{EventLoop, LoopEnd};
 use self::hooks::Hooks;
+use self::output::Destinations;
 use self::registration::{AlreadyRunning, Duplicate};
 use self::reload::Reloader;
+use self::restart::{Restarter, StartMode};
 use self::service::DaemonService;
 use self::sinks::Sinks;
 use self::state::State;
@@ -37,8 +42,9 @@ use crate::cluster::{Cluster, ClusterConfig, ClusterError};
 use crate::control::Service;
 use crate::event::EventKind;
 use crate::jobfile::{self, LoadError, Source};
+use crate::keeper::Keepers;
 use crate::schedule::Zone;
-use crate::scheduler::{Inbox, Options, Sizing, Verdict};
+use crate::scheduler::{Inbox, Options, Sizing, Successor, Verdict};
 use crate::sinks::console::{Console, Style};
 use crate::store::{StoreError, StoredFile};
 use crate::sys;
@@ -50,6 +56,7 @@ pub struct Config {
     pub sizing: Sizing,
     pub grace: Option<Duration>,
     pub watch: bool,
+    pub detach_on_int: bool,
     pub state: StateChoice,
     pub listen: Option<ListenAddress>,
     pub cluster: Option<ClusterConfig>,
@@ -74,17 +81,32 @@ pub enum StartError {
     System { doing: &'static str, source: io::Error },
 }
 
+pub enum DaemonEnd {
+    Verdict(Verdict),
+    /// It has left its running jobs to the next daemon.
+    Detached,
+}
+
 fn cannot(doing: &'static str) -> impl FnOnce(io::Error) -> StartError {
     move |source| StartError::System { doing, source }
 }
 
 /// Schedules a job file until it is told to end, or has nothing left to do.
-pub fn run(config: Config) -> Result<Verdict, StartError> {
-    sys::init::split_if_pid_1().map_err(cannot("start under PID 1"))?;
-    let events = watcher::listen_early().map_err(cannot("listen for signals"))?;
+pub fn run(config: Config) -> Result<DaemonEnd, StartError> {
+    let mode = StartMode::from_environment();
+    if mode == StartMode::Check {
+        jobfile::load(&config.source, chrono::Utc::now())?;
+        config.state.check_version(&config.source.path)?;
+        restart::pass_check();
+        return Ok(DaemonEnd::Verdict(Verdict::Clean));
+    }
+    // TERM would end a daemon that was restarting too abruptly, and PID 1 not at all.
+    let defers_ending = mode == StartMode::Resume || std::process::id() == 1;
+    let events = watcher::listen_early(defers_ending).map_err(cannot("listen for signals"))?;
     sys::signals::reset_inherited();
+    sys::children::reap_automatically();
+    sys::descriptors::raise_limit();
     sys::signals::survive_file_size_limit();
-    sys::descriptors::keep_inherited_from_children();
 
     // Before the file is read, so that no change falls in between.
     let watch = config.watch.then(|| FileWatch::new(std::slice::from_ref(&config.source.path)));
@@ -93,10 +115,10 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     let (warnings, jobs) = (loaded.warnings(), Arc::clone(&loaded.jobs));
     drop(loaded);
     sys::memory::release_unused();
-    sys::memory::forget_peak();
 
     let (inbox, receiver) = Inbox::new();
     let duplicate = match (&config.cluster, &config.state) {
+        _ if mode == StartMode::Resume => Duplicate::Allow,
         (Some(_), _) => Duplicate::Allow,
         (None, StateChoice::Named(_)) => Duplicate::Note,
         (None, _) => Duplicate::Refuse,
@@ -105,7 +127,8 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
         registration::register(&config.source.path, &config.state, duplicate)?;
     note.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
     let file = StoredFile { jobs: Arc::clone(&jobs), is_cluster: config.cluster.is_some() };
-    let (mut state, past) = State::open(&config.state, &config.source.path, &file, &inbox)?;
+    let (mut state, mut past) = State::open(&config.state, &config.source.path, &file, &inbox)?;
+    let keepers = Keepers::new(state.folder());
     let store = state.store().cloned();
     let zones = ZoneWatch::new().inspect_err(|error| {
         let reason = format!("{error}; a change of time zone needs a reload");
@@ -113,7 +136,7 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     });
     let watches = Watches { files: watch, zones: zones.ok() };
     let reloader = Arc::new(Reloader::new(
-        config.source,
+        config.source.clone(),
         Arc::clone(&jobs),
         inbox.clone(),
         store.clone(),
@@ -121,11 +144,18 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     ));
     reloader.follow_changes().map_err(cannot("watch for changes"))?;
     let console = Arc::new(Console::new(config.style, Zone::for_display(), &inbox.reporter()));
-    watcher::start(events, inbox.clone(), Arc::clone(&reloader), Arc::clone(&console))
-        .map_err(cannot("listen for signals"))?;
+    watcher::start(
+        events,
+        inbox.clone(),
+        Arc::clone(&reloader),
+        Arc::clone(&console),
+        config.detach_on_int,
+    )
+    .map_err(cannot("listen for signals"))?;
+    let restarter = Arc::new(Restarter::new(&config.source).map_err(cannot("listen for signals"))?);
     let listener = config.listen.map(|it| listen::bind(it, state.folder(), &inbox)).transpose()?;
     let link = listener.as_ref().and_then(Listener::link);
-    let hooks = Arc::new(Hooks::default());
+    let hooks = Arc::new(Hooks::new(Arc::clone(&keepers)));
     let alerts =
         alerts::start(&jobs, store.as_ref(), config.cluster.as_ref(), hooks, inbox.reporter());
     let cluster = config.cluster.map(|it| Cluster::join(it, &jobs, &inbox, &alerts)).transpose()?;
@@ -133,6 +163,7 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     let service: Arc<dyn Service> = Arc::new(DaemonService {
         inbox: inbox.clone(),
         reloader,
+        restarter: Arc::clone(&restarter),
         store: store.clone(),
         cluster: cluster.clone(),
         endings: Arc::clone(&state.endings),
@@ -141,8 +172,21 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     });
     let web = listener.map(|it| listen::serve(it, Arc::clone(&service))).transpose()?;
     state.serve(service);
-    let runner = JobRunner::new(Arc::clone(&console), store, cluster.clone());
-    let mut sinks = Sinks { console, state, alerts, web, cluster };
+    let destinations = Destinations {
+        console: Arc::clone(&console),
+        store,
+        cluster: cluster.clone(),
+        inbox: inbox.clone(),
+    };
+    let runner = JobRunner {
+        keepers: Arc::clone(&keepers),
+        destinations: destinations.clone(),
+        survivors: Mutex::default(),
+    };
+    let leftovers = survivors::take_over(&runner, &jobs, &mut past);
+    keepers.prestart();
+    past.is_continuation = mode == StartMode::Resume;
+    let mut sinks = Sinks { console, state, alerts, web, cluster, destinations };
 
     let options = Options {
         sizing: config.sizing,
@@ -155,7 +199,21 @@ pub fn run(config: Config) -> Result<Verdict, StartError> {
     warnings.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
     let mut event_loop = EventLoop::new(jobs, past, options, receiver, runner)
         .map_err(cannot("start the workers"))?;
-    let verdict = event_loop.run(&mut sinks);
-    let verdict = if sinks.tidy_up(&mut event_loop) { verdict } else { Verdict::Unsaved };
-    sinks.cluster.and_then(|it| it.take_join_error()).map_or(Ok(verdict), |it| Err(it.into()))
+    event_loop.carry_out(&mut sinks);
+    leftovers.delete_when_saved(keepers, &sinks.destinations);
+    match event_loop.run(&mut sinks) {
+        LoopEnd::Done(verdict) => {
+            let is_saved = sinks.tidy_up(&mut event_loop);
+            let end = DaemonEnd::Verdict(if is_saved { verdict } else { Verdict::Unsaved });
+            sinks.cluster.and_then(|it| it.take_join_error()).map_or(Ok(end), |it| Err(it.into()))
+        }
+        LoopEnd::Detaching(Successor::NewProcess) => {
+            sinks.hand_over(&mut event_loop);
+            Ok(DaemonEnd::Detached)
+        }
+        LoopEnd::Detaching(Successor::SameProcess) => {
+            let error = restart::replace_process(&restarter, sinks.hand_over(&mut event_loop));
+            Err(cannot("run any program after a restart")(error))
+        }
+    }
 }

@@ -89,7 +89,6 @@ impl Reloader {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let result = self.replace(&mut current);
         sys::memory::release_unused();
-        sys::memory::forget_peak();
         result
     }
 

@@ -4,26 +4,33 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use taskpool::RunState;
+
 use super::endings::Endings;
 use super::reload::Reloader;
+use super::restart::Restarter;
 use super::state;
 use crate::cluster::Cluster;
-use crate::control::{Refusal, Reloaded, RunEnd, Service, StatusReport, Triggered};
+use crate::control::{Refusal, Reloaded, Restarted, RunEnd, Service, StatusReport, Triggered};
 use crate::history::{
     EntryKind, History, HistoryEntry, HistoryQuery, LogQuery, LogReader, read_logs,
 };
 use crate::job::{JobSet, Scope};
 use crate::policy::{Action, Reply};
-use crate::scheduler::{Inbox, Input, Message, Responder};
+use crate::scheduler::{Inbox, Input, Message, Responder, Successor};
 use crate::sinks::alerts::AlertSink;
 use crate::store::{SaveWatch, Store, StoreError};
 
 /// How often a cluster's database is asked for the end of a run, or for more of its output.
 const POLL: Duration = Duration::from_millis(100);
 
+/// How long a restart waits for alerts that are under way, while scheduling goes on.
+const ALERTS_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct DaemonService {
     pub inbox: Inbox,
     pub reloader: Arc<Reloader>,
+    pub restarter: Arc<Restarter>,
     pub store: Option<Store>,
     pub cluster: Option<Cluster>,
     pub endings: Arc<Endings>,
@@ -173,6 +180,23 @@ impl Service for DaemonService {
 
     fn reload(&self) -> Result<Reloaded, Refusal> {
         self.reloader.reload().inspect(|_| self.store.iter().for_each(Store::flush))
+    }
+
+    fn restart(&self) -> Result<(), Refusal> {
+        if let Some(error) = self.store()?.write_error() {
+            let reason = format!("the state cannot be saved, so the old daemon goes on: {error}");
+            return Err(Refusal::Failed(reason));
+        }
+        self.restarter.begin(|| {
+            self.alerts.await_tries(ALERTS_TIMEOUT);
+            let state = self.ask(|it| Message::Detach(Successor::SameProcess, it))?;
+            if state == RunState::Running { Ok(()) } else { Err(Refusal::ShuttingDown) }
+        })
+    }
+
+    fn restart_outcome(&self) -> Result<Option<Restarted>, Refusal> {
+        // The scheduler answers once it has made its first decision.
+        self.restarter.outcome()?.map(|it| self.health_check().map(|()| it)).transpose()
     }
 
     fn stop(&self, now: bool) -> Result<(), Refusal> {

@@ -10,7 +10,7 @@ use crate::event::{AlertChange, EventKind};
 use crate::job::RunId;
 use crate::scheduler::{Inbox, Input, Record, RecoveredState};
 use crate::store::{
-    Holder, StateFolder, Store, StoreError, StoreEvent, StoredFile, UnrecordedRuns,
+    Holder, Reader, StateFolder, Store, StoreError, StoreEvent, StoredFile, UnrecordedRuns,
 };
 
 /// The name that `degraded` and `recovered` give the store.
@@ -22,6 +22,21 @@ pub enum StateChoice {
     /// The job file's own folder, if it can be written.
     Default,
     Named(PathBuf),
+}
+
+impl StateChoice {
+    /// Fails if the state is from a later version, as it is after a downgrade.
+    pub fn check_version(&self, job_file: &Path) -> Result<(), StoreError> {
+        let folder = match self {
+            Self::Off => return Ok(()),
+            Self::Default => StateFolder::of_job_file(job_file),
+            Self::Named(path) => StateFolder::named(path),
+        };
+        match Reader::open(&folder?) {
+            Err(newer @ StoreError::Newer { .. }) => Err(newer),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub struct State {
@@ -133,6 +148,11 @@ impl State {
         let reason = format!("{error}; the daemon ends with its state unsaved");
         self.inbox.report(EventKind::Degraded { part: PART, reason });
         false
+    }
+
+    /// Call it when no more requests come, and the scheduler has answered those that did.
+    pub fn await_answers(&self) {
+        self.closed_server.iter().for_each(Server::await_small_answers);
     }
 }
 

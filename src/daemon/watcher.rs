@@ -6,19 +6,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use taskpool::RunState;
 
 use super::reload::Reloader;
 use super::system_events::SystemEvents;
-use crate::scheduler::{Inbox, Input};
+use crate::scheduler::{Inbox, Input, Message, Successor};
 use crate::sinks::console::Console;
+
+pub const ENDING_SIGNALS: [i32; 3] = [SIGTERM, SIGINT, SIGQUIT];
 
 /// `timeout` and other wrappers send one signal twice: to their child, and then to its group.
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(40);
 
 /// The signals that must not end the daemon, however early they come. `USR1` means nothing to
 /// us, but log rotators send it. A reload that is asked for during start-up follows it.
-pub fn listen_early() -> io::Result<SystemEvents> {
-    SystemEvents::listen(&[SIGHUP, SIGUSR1, SIGUSR2])
+pub fn listen_early(defers_ending: bool) -> io::Result<SystemEvents> {
+    let events = SystemEvents::listen(&[SIGHUP, SIGUSR1, SIGUSR2])?;
+    if defers_ending {
+        events.listen_also(&ENDING_SIGNALS)?;
+    }
+    Ok(events)
 }
 
 pub fn start(
@@ -26,10 +33,11 @@ pub fn start(
     inbox: Inbox,
     reloader: Arc<Reloader>,
     console: Arc<Console>,
+    detach_on_int: bool,
 ) -> io::Result<()> {
-    // Until now these have ended the process at once, even one that waits for a pipe.
-    events.listen_also(&[SIGTERM, SIGINT, SIGQUIT])?;
-    let mut watcher = Watcher { events, inbox, reloader, console };
+    // Until now these may have ended the process at once, even one that waits for a pipe.
+    events.listen_also(&ENDING_SIGNALS)?;
+    let mut watcher = Watcher { events, inbox, reloader, console, detach_on_int };
     let watch_for_ever = move || {
         loop {
             watcher.wait_and_act();
@@ -43,6 +51,7 @@ struct Watcher {
     inbox: Inbox,
     reloader: Arc<Reloader>,
     console: Arc<Console>,
+    detach_on_int: bool,
 }
 
 impl Watcher {
@@ -55,6 +64,7 @@ impl Watcher {
             self.events.take_signals().map(|info| info.si_signo).collect();
         while let Some(signal) = signals.pop_front() {
             match signal {
+                SIGINT if self.detach_on_int && self.detach() => {}
                 SIGTERM | SIGINT | SIGQUIT => {
                     // The "shutting down" line is held back for this moment. A repeat that comes
                     // before the line is shown cannot be a person's reply to it, so it is dropped.
@@ -69,6 +79,11 @@ impl Watcher {
                 _ => {}
             }
         }
+    }
+
+    /// Returns `false` if a shutdown has begun, which then goes on.
+    fn detach(&self) -> bool {
+        self.inbox.ask(|it| Message::Detach(Successor::NewProcess, it)) == Some(RunState::Running)
     }
 
     /// Each signal takes the next step: SHUTDOWN, STOP, then `KILL`. `QUIT` skips the first.

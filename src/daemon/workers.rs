@@ -4,7 +4,7 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -12,8 +12,10 @@ use taskpool::{
     Executor, ExecutorService, QueueKind, RejectReason, RunState, Task, ThreadPoolExecutor,
 };
 
-use crate::job::{Attempt, Ending, RunId, Stream};
-use crate::process::{LaunchError, OutputSink, ProcessControl, Running, SignalRequest};
+use crate::job::{Attempt, Ending, Outcome, RunId};
+use crate::keeper::Receipt;
+use crate::process::{LaunchError, ProcessControl, SignalRequest};
+use crate::schedule::Time;
 use crate::scheduler::{Inbox, Input, KEEP_ALIVE, Message, PoolStatus};
 
 /// A pool with a larger core lets those threads retire too. Each of a pool's first runs starts one,
@@ -23,8 +25,33 @@ const STACK_BYTES: usize = 512 * 1024;
 
 /// Carries out attempts, on a worker.
 pub trait AttemptRunner: Send + Sync + 'static {
-    /// Returns how it ended, and whether an order to stop reached it.
-    fn run(&self, attempt: &Attempt, context: &AttemptContext) -> (Ending, bool);
+    /// `None` if it was asked to detach, and has left the attempt running.
+    fn run(&self, attempt: &Attempt, context: &AttemptContext) -> Option<AttemptResult>;
+
+    /// The same, for an attempt that an earlier daemon started.
+    fn adopt(&self, _run: RunId, _context: &AttemptContext) -> Option<AttemptResult> {
+        Some(AttemptResult::lost(Duration::ZERO))
+    }
+}
+
+pub struct AttemptResult {
+    pub ending: Ending,
+    /// `None` if it ended by itself, so that its exit code decides.
+    pub stopped_as: Option<Outcome>,
+    /// To be confirmed when the outcome is saved.
+    pub receipt: Option<Receipt>,
+}
+
+impl AttemptResult {
+    pub fn lost(duration: Duration) -> Self {
+        Self { stopped_as: Some(Outcome::Lost), ..Ending { duration, ..Ending::default() }.into() }
+    }
+}
+
+impl From<Ending> for AttemptResult {
+    fn from(ending: Ending) -> Self {
+        Self { ending, stopped_as: None, receipt: None }
+    }
 }
 
 /// What the scheduler's thread and a worker share during one attempt.
@@ -33,25 +60,26 @@ pub struct AttemptContext {
     pub inbox: Inbox,
     run: RunId,
     announced: OnceLock<()>,
+    receipt: Mutex<Option<Receipt>>,
 }
 
 impl AttemptContext {
-    pub fn started(&self, running: &Running) {
-        let (run, pid, at) = (self.run, running.pid(), chrono::Utc::now());
-        self.inbox.input(Input::Started { run, pid, at });
+    pub fn started(&self, pid: i32, at: Time) {
+        self.inbox.input(Input::Started { run: self.run, pid, at });
+    }
+
+    fn report(&self, result: Option<AttemptResult>) {
+        let Some(AttemptResult { ending, stopped_as, receipt }) = result else {
+            return self.inbox.post(Message::Detached(self.run));
+        };
+        *self.receipt.lock().unwrap_or_else(PoisonError::into_inner) = receipt;
+        self.inbox.input(Input::Exited { run: self.run, ending, stopped_as });
     }
 
     /// Waits until every sink has the `started` event, so that no output gets ahead of it.
     pub fn await_announcement(&self) {
         self.announced.wait();
     }
-}
-
-/// The sink of a process whose output is not ours to read.
-pub struct Unread;
-
-impl OutputSink for Unread {
-    fn write(&mut self, _: Stream, _: &[u8]) {}
 }
 
 pub struct Workers {
@@ -62,6 +90,7 @@ pub struct Workers {
     runner: Arc<dyn AttemptRunner>,
     inbox: Inbox,
     contexts: FxHashMap<RunId, Arc<AttemptContext>>,
+    is_detaching: bool,
 }
 
 impl Workers {
@@ -69,7 +98,14 @@ impl Workers {
         let main = executor(&inbox)?;
         main.prestart_core_thread()?;
         let pools = FxHashMap::from_iter([(None, main)]);
-        Ok(Self { pools, retired: Vec::new(), runner, inbox, contexts: FxHashMap::default() })
+        Ok(Self {
+            pools,
+            retired: Vec::new(),
+            runner,
+            inbox,
+            contexts: FxHashMap::default(),
+            is_detaching: false,
+        })
     }
 
     pub fn resize(&mut self, sizes: Vec<PoolStatus>) {
@@ -96,25 +132,18 @@ impl Workers {
         let task = self.task(run, move |context| runner.run(&attempt, context));
         let pool = self.pools.get(&pool).ok_or_else(|| io::Error::other("its pool is gone"));
         if let Err(error) = pool.and_then(|pool| hand_over(task, pool)) {
-            self.inbox.input(exited(run, failure(error)));
+            self.inbox.input(not_started(run, error));
         }
     }
 
     /// There may be more such processes than their pool now has workers, so each gets a thread apart.
-    pub fn adopt(&mut self, run: RunId, pid: i32, start_ticks: u64) {
-        let task = self.task(run, move |context| {
-            match Running::adopt(pid, start_ticks, &context.control) {
-                Ok(Some(running)) => {
-                    let exit = running.supervise(&mut Unread);
-                    (exit.ending, exit.was_stopped)
-                }
-                Ok(None) => (Ending::default(), false),
-                Err(error) => failure(error),
-            }
-        });
+    pub fn adopt(&mut self, run: RunId) {
+        let runner = Arc::clone(&self.runner);
+        let task = self.task(run, move |context| runner.adopt(run, context));
+        self.note_announced(run);
         match executor(&self.inbox).and_then(|pool| hand_over(task, &pool).map(|()| pool)) {
             Ok(pool) => self.retire(pool),
-            Err(error) => self.inbox.input(exited(run, failure(error))),
+            Err(error) => self.inbox.input(not_started(run, error)),
         }
     }
 
@@ -142,9 +171,19 @@ impl Workers {
             .for_each(|pool| _ = pool.await_termination(Duration::MAX));
     }
 
-    /// The attempt is over.
-    pub fn release(&mut self, run: RunId) {
-        self.contexts.remove(&run);
+    /// The worker is done with the attempt.
+    pub fn release(&mut self, run: RunId) -> Option<Receipt> {
+        self.contexts.remove(&run)?.receipt.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    /// Has every attempt left to the next daemon, as soon as it has started.
+    pub fn detach(&mut self) {
+        self.is_detaching = true;
+        self.contexts.values().for_each(|context| context.control.detach());
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.contexts.is_empty()
     }
 
     fn retire(&mut self, pool: ThreadPoolExecutor) {
@@ -156,17 +195,20 @@ impl Workers {
     fn task(
         &mut self,
         run: RunId,
-        work: impl FnOnce(&AttemptContext) -> (Ending, bool) + Send + 'static,
+        work: impl FnOnce(&AttemptContext) -> Option<AttemptResult> + Send + 'static,
     ) -> Task {
         let (control, inbox) = (ProcessControl::default(), self.inbox.clone());
-        let context = Arc::new(AttemptContext { control, inbox, run, announced: OnceLock::new() });
+        if self.is_detaching {
+            control.detach();
+        }
+        let (announced, receipt) = Default::default();
+        let context = Arc::new(AttemptContext { control, inbox, run, announced, receipt });
         self.contexts.insert(run, Arc::clone(&context));
         Task::new(move || {
             // A bug in one attempt must not leave its job running for ever in the scheduler's eyes.
             let result = catch_unwind(AssertUnwindSafe(|| work(&context)));
             context
-                .inbox
-                .input(exited(run, result.unwrap_or_else(|_| failure(io::Error::other("a bug")))));
+                .report(result.unwrap_or_else(|_| Some(failure(io::Error::other("a bug")).into())));
         })
     }
 
@@ -213,10 +255,10 @@ fn hand_over(mut task: Task, pool: &ThreadPoolExecutor) -> io::Result<()> {
     Ok(())
 }
 
-fn exited(run: RunId, (ending, was_stopped): (Ending, bool)) -> Input {
-    Input::Exited { run, ending, was_stopped }
+fn not_started(run: RunId, error: io::Error) -> Input {
+    Input::Exited { run, ending: failure(error), stopped_as: None }
 }
 
-fn failure(error: io::Error) -> (Ending, bool) {
-    (LaunchError::System(error).into_ending(), false)
+fn failure(error: io::Error) -> Ending {
+    LaunchError::System(error).into_ending()
 }

@@ -13,6 +13,46 @@ use crate::schedule::Time;
 const PIECE: usize = 16 << 10;
 const PIECE_SPAN: TimeDelta = TimeDelta::milliseconds(20);
 
+/// Whole lines of one stream, with secrets masked.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a> {
+    /// How many bytes the attempt printed before.
+    pub position: u64,
+    pub time: Time,
+    pub stream: Stream,
+    pub text: &'a [u8],
+}
+
+impl Chunk<'_> {
+    pub fn end(&self) -> u64 {
+        self.position + self.text.len() as u64
+    }
+
+    /// The part from `position` on, if there is one.
+    pub fn starting_at(self, position: u64) -> Option<Self> {
+        let skipped = usize::try_from(position.saturating_sub(self.position)).ok()?;
+        let text = self.text.get(skipped..).filter(|text| !text.is_empty())?;
+        Some(Self { position: self.position + skipped as u64, text, ..self })
+    }
+}
+
+impl<'a> From<&'a Piece> for Chunk<'a> {
+    fn from(piece: &'a Piece) -> Self {
+        Self {
+            position: piece.position,
+            time: piece.time,
+            stream: piece.stream,
+            text: &piece.bytes,
+        }
+    }
+}
+
+impl From<Chunk<'_>> for Piece {
+    fn from(Chunk { position, time, stream, text }: Chunk) -> Self {
+        Self { position, time, stream, bytes: text.to_vec() }
+    }
+}
+
 pub struct Piece {
     /// How many bytes the attempt printed before.
     pub position: u64,
@@ -25,13 +65,13 @@ impl Piece {
     /// Roughly what a piece takes besides its bytes, in memory or on disk.
     pub const OVERHEAD: usize = 96;
 
-    pub(super) fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.position + self.bytes.len() as u64
     }
 }
 
 #[derive(Default)]
-pub(super) struct Excerpt {
+pub struct Excerpt {
     /// Pieces that have yet to be taken.
     head: VecDeque<Piece>,
     tail: VecDeque<Piece>,
@@ -56,8 +96,11 @@ impl Excerpt {
         self.head.is_empty() && self.held > Self::KEPT as usize / 8
     }
 
-    /// Takes whole lines.
-    pub fn append(&mut self, stream: Stream, mut lines: &[u8], time: Time) {
+    /// Takes what is new in `chunk`. What comes between the last one and this is a gap.
+    pub fn append(&mut self, chunk: Chunk) {
+        let Some(chunk) = chunk.starting_at(self.length) else { return };
+        let Chunk { stream, text: mut lines, time, position } = chunk;
+        self.skip_to(position);
         if self.head_end.is_none() {
             let room = Self::KEPT.saturating_sub(self.length) as usize;
             if lines.len() <= room {
@@ -65,7 +108,7 @@ impl Excerpt {
             }
             let fits = memchr::memrchr(b'\n', &lines[..room]).map_or(0, |newline| newline + 1);
             self.push(stream, &lines[..fits], time);
-            self.head_end = Some(self.length);
+            self.head_end = Some(self.length.min(Self::KEPT));
             lines = &lines[fits..];
         }
         self.push(stream, lines, time);
@@ -75,9 +118,16 @@ impl Excerpt {
         }
     }
 
-    /// Leaves a gap.
-    pub fn pass_over(&mut self, bytes: usize) {
-        self.length += bytes as u64;
+    /// Those that have yet to be taken, in order.
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.head.iter().chain(&self.tail)
+    }
+
+    /// Leaves a gap, and returns its length.
+    pub fn skip_to(&mut self, position: u64) -> u64 {
+        let gap = position.saturating_sub(self.length);
+        self.length += gap;
+        gap
     }
 
     /// The pieces so far, and the positions at which earlier ones are no longer wanted.

@@ -14,12 +14,12 @@ pub use entry::{
     EntryFilter, EntryKind, HistoryEntry, HistoryQuery, LogChunk, LogItem, LogQuery, PastAttempt,
     PastEnding,
 };
-pub use excerpt::Piece;
+pub use excerpt::{Chunk, Excerpt, Piece};
 pub use logs::{LogReader, read_logs};
 pub use reading::{
     History, HistoryError, HistoryResult, LogPosition, LogRange, StoredEntry, StoredPiece,
 };
-pub use recorder::{NewOutput, OutputQueue, Recorder};
+pub use recorder::{NewOutput, OnSaved, OutputQueue, Recorder};
 pub use retention::{
     AttemptId, COUNT_STEP, EntryClass, EntryKey, OldEntry, Protected, Prunable, Pruner, Written,
 };

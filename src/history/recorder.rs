@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::excerpt::{Excerpt, Piece};
-use crate::job::{Attempt, Job, RunId, Stream};
+use super::excerpt::{Chunk, Excerpt, Piece};
+use crate::job::{Attempt, Job, RunId};
 
 /// How often the tail of a flood is saved when nobody waits for it. Each save replaces the last.
 const FLOOD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Called, by the thread that saves, once something is in its database.
+pub type OnSaved = Box<dyn FnOnce() + Send>;
 
 /// The attempts that have unsaved output, in the order that they printed.
 pub struct OutputQueue {
@@ -32,6 +35,8 @@ pub struct NewOutput {
     pub middle: Range<u64>,
     /// Bytes that the queue had no room for.
     pub dropped: u64,
+    /// An earlier daemon may have saved some of the pieces, or the start of one.
+    pub is_repeated: bool,
 }
 
 impl NewOutput {
@@ -71,7 +76,15 @@ impl OutputQueue {
             state.is_queued = false;
             let ((pieces, middle), dropped) = (state.excerpt.take(), mem::take(&mut state.dropped));
             let (job, run, attempt) = (buffer.job.clone(), buffer.run, buffer.attempt);
-            taken.push(NewOutput { job, run, attempt, pieces, middle, dropped });
+            taken.push(NewOutput {
+                job,
+                run,
+                attempt,
+                pieces,
+                middle,
+                dropped,
+                is_repeated: state.is_repeated,
+            });
             false
         });
         self.held_bytes.fetch_sub(size, Ordering::Relaxed);
@@ -95,20 +108,28 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Takes whole lines.
-    pub fn write(&mut self, stream: Stream, lines: &[u8]) {
+    /// Passes over the output before `position`, which an earlier daemon has saved.
+    pub fn resume_at(&mut self, position: u64) {
+        lock(&self.buffer.state).excerpt.skip_to(position);
+    }
+
+    /// For a database that cannot be asked at once how much it has.
+    pub fn mark_as_repeated(&mut self) {
+        lock(&self.buffer.state).is_repeated = true;
+    }
+
+    pub fn write(&mut self, chunk: Chunk) {
         let OutputQueue { buffers, held_bytes, limit, on_news } = &*self.queue;
         let mut state = lock(&self.buffer.state);
         let before = state.excerpt.held();
         if held_bytes.load(Ordering::Relaxed) < *limit {
-            state.excerpt.append(stream, lines, chrono::Utc::now());
+            state.excerpt.append(chunk);
         } else {
-            state.excerpt.pass_over(lines.len());
-            state.dropped += lines.len() as u64;
+            state.dropped += state.excerpt.skip_to(chunk.end());
         }
         // It can also shrink, as old lines leave the tail.
         held_bytes.fetch_add(state.excerpt.held().wrapping_sub(before), Ordering::Relaxed);
-        if !lines.is_empty() && !mem::replace(&mut state.is_queued, true) {
+        if !chunk.text.is_empty() && !mem::replace(&mut state.is_queued, true) {
             // `take` locks the queue first and the buffer second.
             drop(state);
             lock(buffers).push((Arc::clone(&self.buffer), Instant::now()));
@@ -140,6 +161,7 @@ struct Buffer {
 struct BufferState {
     excerpt: Excerpt,
     dropped: u64,
+    is_repeated: bool,
     is_queued: bool,
     is_complete: bool,
 }

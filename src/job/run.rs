@@ -108,7 +108,7 @@ pub enum Outcome {
     Cancelled,
     /// Stopped because the daemon was ending.
     Interrupted,
-    /// Its daemon died, so nobody knows how it ended.
+    /// Its host went down or its keeper was killed, so nobody knows how it ended.
     Lost,
 }
 

@@ -94,6 +94,22 @@ impl JobSet {
         builder.build(FileSettings::default())
     }
 
+    /// The job of this name, or a blank one, with a change to its settings.
+    pub fn variant_of(self: &Arc<Self>, name: &str, change: impl FnOnce(&mut Settings)) -> Job {
+        let job = match self.index_of(name) {
+            Some(index) => self.job(index),
+            None => Self::of_absent([(name, None)]).job(JobIndex(0)),
+        };
+        let mut settings = job.settings().clone();
+        change(&mut settings);
+        if settings == *job.settings() && Arc::ptr_eq(self, &job.set) {
+            return job;
+        }
+        let mut builder = JobSetBuilder::default();
+        builder.push(name, job.command(), job.schedule(), &settings);
+        builder.build(self.file.clone()).job(JobIndex(0))
+    }
+
     pub fn file(&self) -> &FileSettings {
         &self.file
     }

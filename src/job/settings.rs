@@ -199,7 +199,8 @@ pub enum OnShutdown {
 }
 
 /// Which of a job's output reaches the console.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Log {
     All,
     Failures,

@@ -23,7 +23,7 @@ mod watermark;
 pub use catch_up::TICK;
 pub use chain::Followers;
 pub use command::{Action, AttemptEnd, Command, Context, Output, Presence, Reply, StartUp};
-pub use state::{Holder, JobState, NodeId, Run, StopCause, Upcoming};
+pub use state::{Holder, JobState, NodeId, Phase, Run, StopCause, Upcoming};
 
 pub use transition::{apply, wake_time};
 pub use usage::Usage;

@@ -10,7 +10,7 @@ use super::command::Context;
 use super::state::{JobState, Phase, Upcoming};
 use super::{chain, jitter};
 use crate::event::EventKind;
-use crate::job::{CatchUp, Cause, MissReason};
+use crate::job::{Attempt, CatchUp, Cause, MissReason};
 use crate::schedule::{Calendar, Schedule, Span, Time};
 
 /// The latest passed instant still runs if it is less late than this.
@@ -85,7 +85,7 @@ pub fn pass_calendar(
 /// Reports the instants up to `time` as missed, since they may have run without a record.
 pub fn pass_uncertain(state: &mut JobState, cx: &mut Context, time: Time, unsaved: Option<Time>) {
     let Some(calendar) = cx.job.schedule().calendar() else { return };
-    let reason = if cx.job.is_replayable() { MissReason::Unclaimed } else { MissReason::Downtime };
+    let reason = uncertainty(cx);
     let backlog = state.backlog.as_ref().map(|backlog| backlog.after);
     drop_backlog(state, cx, Some(reason));
     let passed = move_cursor(state, cx, calendar, time.min(cx.now));
@@ -101,6 +101,38 @@ pub fn pass_uncertain(state: &mut JobState, cx: &mut Context, time: Time, unsave
         if last < cursor {
             state.served.note_gap();
         }
+    }
+}
+
+/// Why instants are missed of which nobody knows what became.
+fn uncertainty(cx: &Context) -> MissReason {
+    if cx.job.is_replayable() { MissReason::Unclaimed } else { MissReason::Downtime }
+}
+
+/// An attempt started though its run was never saved. What made it due must not do so again.
+pub fn note_unsaved(state: &mut JobState, cx: &mut Context, attempt: &Attempt) {
+    let (due, is_same) = (attempt.due, state.schedule == Some(cx.job.fingerprint()));
+    match (attempt.cause, cx.job.schedule().calendar(), state.cursor) {
+        (Cause::After, ..) => {
+            state.upstream.retain(|_, success| *success > due);
+            state.cursor = state.cursor.max(Some(due));
+        }
+        (Cause::Schedule | Cause::CatchUp, Some(calendar), Some(cursor)) if is_same => {
+            if cursor < due {
+                let reason = uncertainty(cx);
+                drop_backlog(state, cx, Some(reason));
+                miss_all(state, cx, Backlog::new(cursor, due - TICK, reason), None);
+                state.cursor = Some(due);
+            } else if let Some(backlog) = state.backlog.take_if(|backlog| backlog.after < due) {
+                miss_all(state, cx, Backlog { through: due - TICK, ..*backlog }, None);
+                state.backlog = Some(Backlog { after: due, ..*backlog }.summarised(cx.job));
+            }
+            if cx.never_repeats() {
+                state.served.add(due);
+            }
+            plan_calendar(state, cx, calendar);
+        }
+        _ => {}
     }
 }
 

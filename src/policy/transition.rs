@@ -239,13 +239,16 @@ fn resume(state: &mut JobState, cx: &mut Context) -> bool {
     was_paused
 }
 
-fn note_running(state: &mut JobState, cx: &Context, attempt: &Attempt, holder: Holder) {
+fn note_running(state: &mut JobState, cx: &mut Context, attempt: &Attempt, holder: Holder) {
     match ending::position_of(state, attempt).and_then(|at| state.runs[at].holder_mut()) {
         Some(known) => *known = Holder { stop: known.stop, loss: known.loss, ..holder },
         // There the run has given up its slot, and another may have it by now.
         None if cx.is_cluster => {}
         None => {
             let known = state.runs.extract_if(.., |run| run.id == attempt.run).next();
+            if known.is_none() {
+                timing::note_unsaved(state, cx, attempt);
+            }
             let mut run = Run::assigned(attempt, holder);
             run.has_alerts |= known.is_some_and(|known| known.has_alerts);
             let at = state.runs.partition_point(|run| run.id < attempt.run);

@@ -1,12 +1,15 @@
 //! Reading a process's output in large chunks, and passing it on as whole lines.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use super::mask::Mask;
 use crate::job::Stream;
+use crate::sys::descriptors;
 
 /// Longer lines are cut and continued, so that memory stays flat.
 const MAX_LINE: usize = 64 * 1024;
@@ -20,12 +23,6 @@ const MOST_LINES_TO_GROW: usize = 2048;
 pub trait OutputSink {
     /// Whole lines. The last lacks its newline if it was cut, or the process wrote none.
     fn write(&mut self, stream: Stream, lines: &[u8]);
-
-    /// Whether more may be written. It may wait a moment for room, but not so long that a stop
-    /// is delayed.
-    fn has_room(&mut self, _stream: Stream) -> bool {
-        true
-    }
 }
 
 /// The output pipes of one process that are still open.
@@ -58,12 +55,12 @@ impl Capture {
         !self.pipes.is_empty()
     }
 
-    pub(super) fn readers(&self) -> impl Iterator<Item = (Stream, BorrowedFd<'_>)> {
+    pub fn readers(&self) -> impl Iterator<Item = (Stream, BorrowedFd<'_>)> {
         self.pipes.iter().map(|pipe| (pipe.stream, pipe.reader.as_fd()))
     }
 
     /// Reads once from a stream that is known to be ready. Returns how many bytes came.
-    pub(super) fn read(&mut self, stream: Stream, sink: &mut dyn OutputSink) -> usize {
+    pub fn read(&mut self, stream: Stream, sink: &mut dyn OutputSink) -> usize {
         let Some(at) = self.pipes.iter().position(|pipe| pipe.stream == stream) else { return 0 };
         let pipe = &mut self.pipes[at];
         pipe.unfinished.reserve(pipe.read_size);
@@ -83,7 +80,26 @@ impl Capture {
         }
     }
 
-    pub(super) fn close(&mut self, stream: Stream, sink: &mut dyn OutputSink) {
+    /// Reads what the pipes hold now, and no more: a background process may write for ever.
+    pub fn drain(&mut self, sink: &mut dyn OutputSink) {
+        let unread = |(stream, reader)| (stream, rustix::io::ioctl_fionread(reader).unwrap_or(0));
+        let backlog: Vec<(Stream, u64)> = self.readers().map(unread).collect();
+        for (stream, mut bytes) in backlog {
+            while bytes > 0 {
+                bytes = bytes.saturating_sub(self.read(stream, sink).max(1) as u64);
+            }
+        }
+        let is_at_end = |&(_, reader): &(Stream, BorrowedFd)| {
+            let mut watched = [PollFd::from_borrowed_fd(reader, PollFlags::IN)];
+            descriptors::poll(&mut watched, Some(Duration::ZERO));
+            watched[0].revents() == PollFlags::HUP
+        };
+        let ended: Vec<Stream> = self.readers().filter(is_at_end).map(|it| it.0).collect();
+        ended.into_iter().for_each(|stream| self.close(stream, sink));
+        self.finish_lines(sink);
+    }
+
+    fn close(&mut self, stream: Stream, sink: &mut dyn OutputSink) {
         for mut pipe in self.pipes.extract_if(.., |pipe| pipe.stream == stream) {
             pass_on(&mut pipe.unfinished, &self.mask, Text::Final, |it| sink.write(stream, it));
         }
@@ -91,7 +107,7 @@ impl Capture {
 
     /// Passes on last lines that have no newline, and frees the buffers. What may be the start of
     /// a secret is kept, since a background process can still write the rest.
-    pub(super) fn finish_lines(&mut self, sink: &mut dyn OutputSink) {
+    fn finish_lines(&mut self, sink: &mut dyn OutputSink) {
         for pipe in &mut self.pipes {
             let mut text = std::mem::take(&mut pipe.unfinished);
             pipe.unfinished = text.drain(self.mask.before_partial_secret(&text)..).collect();

@@ -1,8 +1,8 @@
-//! Signal requests for a process that another thread is supervising.
+//! Requests to the thread that is supervising a process.
 
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::job::Outcome;
 use crate::sys::descriptors::Wakeup;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,8 +11,8 @@ pub enum SignalRequest {
     SignalLeader(i32),
     /// Pass a signal to the whole tree. The run still ends with its leader.
     SignalTree(i32),
-    /// Signal the whole tree. The run now ends only when all of it has.
-    Stop(i32),
+    /// Signal the whole tree. The run now ends only when all of it has, and with this outcome.
+    Stop(i32, Outcome),
     Kill,
 }
 
@@ -23,6 +23,7 @@ pub struct ProcessControl(Mutex<Pending>);
 #[derive(Debug, Default)]
 struct Pending {
     requests: Vec<SignalRequest>,
+    is_detached: bool,
     wakeup: Option<Arc<Wakeup>>,
 }
 
@@ -32,29 +33,33 @@ impl ProcessControl {
         if !pending.requests.contains(&request) {
             pending.requests.push(request);
         }
-        if let Some(wakeup) = &pending.wakeup {
-            wakeup.wake();
-        }
+        pending.wakeup.iter().for_each(|wakeup| wakeup.wake());
     }
 
     /// Whether a request is still to be carried out.
     pub fn has_requests(&self) -> bool {
-        !self.lock().requests.is_empty()
+        let pending = self.lock();
+        pending.is_detached || !pending.requests.is_empty()
     }
 
-    /// Gives the supervisor something to wait on. It must look for requests before it waits.
-    pub(super) fn attach(&self) -> io::Result<Arc<Wakeup>> {
-        let wakeup = Arc::new(Wakeup::new()?);
-        self.lock().wakeup = Some(Arc::clone(&wakeup));
-        Ok(wakeup)
-    }
-
-    pub(super) fn take_requests(&self) -> Vec<SignalRequest> {
+    /// Asks the supervisor to leave the process running, for the next daemon.
+    pub fn detach(&self) {
         let mut pending = self.lock();
-        if let Some(wakeup) = pending.wakeup.as_ref().filter(|_| !pending.requests.is_empty()) {
-            wakeup.reset();
-        }
-        std::mem::take(&mut pending.requests)
+        pending.is_detached = true;
+        pending.wakeup.iter().for_each(|wakeup| wakeup.wake());
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.lock().is_detached
+    }
+
+    /// Has each later request wake the supervisor, which must look for requests before it waits.
+    pub fn attach(&self, wakeup: Arc<Wakeup>) {
+        self.lock().wakeup = Some(wakeup);
+    }
+
+    pub fn take_requests(&self) -> Vec<SignalRequest> {
+        std::mem::take(&mut self.lock().requests)
     }
 
     fn lock(&self) -> MutexGuard<'_, Pending> {

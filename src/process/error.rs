@@ -22,8 +22,6 @@ pub enum LaunchError {
     UnknownUser(String),
     #[error("cannot apply `{what}`: {source}")]
     Refused { what: &'static str, source: io::Error },
-    #[error("`user`, `nice` and `memory_limit` need /proc, which is not mounted")]
-    NoProc,
     #[error("an argument or variable holds a NUL byte")]
     Nul,
     #[error("cannot start a process: {0}")]

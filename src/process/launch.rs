@@ -15,9 +15,9 @@ use rustix::process::{Uid, geteuid};
 use super::credentials::CredentialMask;
 use super::environment::{Environment, Variables};
 use super::mask::Mask;
-use super::prepare::{ProcessSetup, find_user};
 use super::spawner::Spawner;
-use super::{Capture, LaunchError, ProcessControl, Program, Running};
+use super::tree::Tree;
+use super::{Capture, LaunchError, Program, Running};
 use crate::job::{Attempt, Dir, Launch};
 use crate::sys;
 use crate::sys::user::User;
@@ -27,7 +27,7 @@ pub struct LaunchRequest<'a> {
     pub program: Program<'a>,
     pub settings: &'a Launch,
     /// Set last, over everything else.
-    pub variables: &'a [(&'static str, String)],
+    pub variables: &'a [(&'a str, String)],
     pub attach: Attach<'a>,
 }
 
@@ -68,11 +68,8 @@ impl Launcher {
         Self { inherited: Variables::inherited(), empty_input: OnceLock::new() }
     }
 
-    pub fn start<'a>(
-        &self,
-        request: &LaunchRequest,
-        control: &'a ProcessControl,
-    ) -> Result<Running<'a>, LaunchError> {
+    /// The caller is a subreaper, and has no other attempt going.
+    pub fn start(&self, request: &LaunchRequest) -> Result<(Running, Capture), LaunchError> {
         let settings = request.settings;
         let user = settings.user.as_deref().map(find_user).transpose()?;
         let (mut environment, mask) = self.environment(request, user.as_ref())?;
@@ -81,23 +78,25 @@ impl Launcher {
             environment.own.set("PWD", dir)?;
         }
         let other_user = user.filter(|user| user.uid != geteuid().as_raw());
-        let setup = ProcessSetup {
-            user: other_user.as_ref().and(settings.user.clone()),
-            nice: settings.nice,
-            memory_limit: settings.memory_limit,
+        let identity = other_user.as_ref().map(User::identity).transpose();
+        let identity = identity.map_err(|source| LaunchError::Refused { what: "user", source })?;
+        let new_session = !matches!(request.attach, Attach::Inherited { on_terminal: true });
+        let tree = Tree::new(new_session);
+        let mut spawner = Spawner {
+            environment,
+            settings,
+            dir: dir.as_deref(),
+            identity: identity.as_ref(),
+            stdio: None,
+            new_session,
         };
-        let _permit = sys::descriptors::SpawnPermit::acquire();
-        let wakeup = control.attach()?;
-        let mut spawner =
-            Spawner { environment, dir: dir.as_deref(), setup, stdio: None, new_session: true };
         let began = Instant::now();
 
         let stdin = match request.attach {
             Attach::Captured { stdin } => stdin,
-            Attach::Inherited { on_terminal } => {
-                spawner.new_session = !on_terminal;
-                let pid = spawner.start(request.program, settings)?;
-                return Ok(Running::child(pid, began, control, wakeup, Capture::none()));
+            Attach::Inherited { .. } => {
+                let pid = spawner.start(request.program)?;
+                return Ok((Running::new(pid, began, tree), Capture::none()));
             }
         };
         let text_input = (!stdin.is_empty()).then(|| input_file(stdin)).transpose()?;
@@ -105,9 +104,9 @@ impl Launcher {
         let (stdout, stdout_writer) = output_pipe(other_user.as_ref())?;
         let (stderr, stderr_writer) = output_pipe(other_user.as_ref())?;
         spawner.stdio = Some([input, stdout_writer.as_fd(), stderr_writer.as_fd()]);
-        let pid = spawner.start(request.program, settings)?;
+        let pid = spawner.start(request.program)?;
         drop((stdout_writer, stderr_writer));
-        Ok(Running::child(pid, began, control, wakeup, Capture::new(stdout, stderr, mask)))
+        Ok((Running::new(pid, began, tree), Capture::new(stdout, stderr, mask)))
     }
 
     fn environment(
@@ -155,11 +154,13 @@ impl Launcher {
         if let Some(input) = self.empty_input.get() {
             return Ok(input.as_fd());
         }
-        // A bare root has no `/dev`; a pipe that nobody can write to reads the same.
-        let input = File::open("/dev/null").map(OwnedFd::from);
-        let input = input.or_else(|_| pipe_with(PipeFlags::CLOEXEC).map(|(reader, _)| reader))?;
+        let input = sys::descriptors::empty_input()?;
         Ok(self.empty_input.get_or_init(|| input).as_fd())
     }
+}
+
+fn find_user(name: &str) -> Result<User, LaunchError> {
+    sys::user::lookup(name)?.ok_or_else(|| LaunchError::UnknownUser(name.to_owned()))
 }
 
 fn starting_dir(dir: &Dir, environment: &Environment) -> Option<PathBuf> {
@@ -188,5 +189,5 @@ fn output_pipe(owner: Option<&User>) -> io::Result<(OwnedFd, OwnedFd)> {
         // So that `> /dev/stderr` works for that user. If we may not, changing user fails too.
         let _ = rustix::fs::fchown(&writer, Some(Uid::from_raw(owner.uid)), None);
     }
-    Ok((sys::descriptors::move_above_limit(reader), writer))
+    Ok((reader, writer))
 }

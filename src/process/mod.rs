@@ -2,7 +2,6 @@
 //!
 //! Nothing here decides or keeps time limits; signal requests come through a [`ProcessControl`].
 
-mod background;
 mod capture;
 mod control;
 mod credentials;
@@ -11,13 +10,12 @@ mod environment;
 mod error;
 mod launch;
 mod mask;
-pub mod prepare;
 mod shell;
 mod spawner;
 mod supervise;
+mod tail;
 mod tree;
 
-pub use background::BackgroundOutput;
 pub use capture::{Capture, OutputSink};
 pub use control::{ProcessControl, SignalRequest};
 pub use credentials::CredentialMask;
@@ -25,3 +23,5 @@ pub use error::LaunchError;
 pub use launch::{Attach, LaunchRequest, Launcher};
 pub use spawner::Program;
 pub use supervise::Running;
+pub use tail::Tail;
+pub use tree::LeaderId;

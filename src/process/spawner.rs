@@ -1,8 +1,7 @@
-//! Choosing the program that a command means, and the way to start it.
+//! Choosing the program that a command means, and starting it.
 
 use std::ffi::{CStr, CString, NulError, OsStr, OsString};
 use std::fs::File;
-use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -11,13 +10,12 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 
 use super::environment::Environment;
-use super::prepare::{self, ProcessSetup};
 use super::{LaunchError, shell};
 use crate::job::{Command, Launch};
-use crate::sys::program;
-use crate::sys::spawn::Spawn;
+use crate::sys::program::DEFAULT_PATH;
+use crate::sys::spawn::{Identity, Spawn, SpawnError, SpawnStep, borrowed};
 
-const DEFAULT_SHELL: &str = "/bin/sh";
+const DEFAULT_SHELL: &CStr = c"/bin/sh";
 
 #[derive(Clone, Copy)]
 pub enum Program<'a> {
@@ -28,15 +26,17 @@ pub enum Program<'a> {
 
 /// Everything about a process except its command line.
 pub struct Spawner<'a> {
+    pub settings: &'a Launch,
     pub environment: Environment<'a>,
     pub dir: Option<&'a Path>,
-    pub setup: ProcessSetup,
+    /// `None` keeps ours.
+    pub identity: Option<&'a Identity>,
     pub stdio: Option<[BorrowedFd<'a>; 3]>,
     pub new_session: bool,
 }
 
 impl Spawner<'_> {
-    pub fn start(&self, program: Program, settings: &Launch) -> Result<Pid, LaunchError> {
+    pub fn start(&self, program: Program) -> Result<Pid, LaunchError> {
         let script = match program {
             Program::Words(words) => return self.start_words(words),
             Program::Command(Command::Argv(words)) => {
@@ -44,18 +44,21 @@ impl Spawner<'_> {
             }
             Program::Command(Command::Script(script)) => script,
         };
-        if let Some(shell) = &settings.shell {
+        if let Some(shell) = &self.settings.shell {
             return self.start_words(shell.iter().map(String::as_str).chain([script]));
         }
         // Whatever goes wrong here goes wrong again below, with the shell's message and status.
-        if self.setup == ProcessSetup::default()
-            && self.environment.is_same_through_a_shell()
+        if self.environment.is_same_through_a_shell()
             && let Some(words) = shell::simple_words(script)
             && let Ok(pid) = self.start_words(words)
         {
             return Ok(pid);
         }
-        self.start_words([DEFAULT_SHELL, "-c", script])
+        self.start_words([
+            OsStr::from_bytes(DEFAULT_SHELL.to_bytes()),
+            "-c".as_ref(),
+            script.as_ref(),
+        ])
     }
 
     fn start_words(
@@ -64,79 +67,62 @@ impl Spawner<'_> {
     ) -> Result<Pid, LaunchError> {
         let words = words.into_iter().map(|word| c_string(word.as_ref()));
         let words: Vec<CString> = words.collect::<Result<_, _>>()?;
-        let environment = self.environment.entries();
-        if self.setup != ProcessSetup::default() {
-            let words: Vec<CString> =
-                self.setup.arguments(self.dir)?.into_iter().chain(words).collect();
-            let environment = prepare::add_prefix(&environment)?;
-            let spawned = self.spawn(prepare::OWN_PROGRAM, &words, &borrowed(&environment), None);
-            return spawned.map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => LaunchError::NoProc,
-                _ => error.into(),
-            });
-        }
+        let programs = self.candidates(words.first().map_or(c"", CString::as_c_str))?;
         let dir = self.dir.map(|dir| c_string(dir.as_os_str())).transpose()?;
-        let program = self.locate(words.first().map_or(c"", CString::as_c_str))?;
-        match self.spawn(&program, &words, &environment, dir.as_deref()) {
+        let spawn = Spawn {
+            programs: &borrowed(&programs),
+            arguments: &borrowed(&words),
+            environment: &self.environment.entries(),
+            stdio: self.stdio,
+            new_session: self.new_session,
+            nice: self.settings.nice,
+            identity: self.identity,
+            dir: dir.as_deref(),
+            memory_limit: self.settings.memory_limit,
+        };
+        match spawn.start() {
             // A script with no `#!` line, which `execvp` and every shell give to `sh`.
-            Err(error)
-                if error.raw_os_error() == Some(libc::ENOEXEC)
-                    && is_text(&self.path_of(&program)) =>
+            Err(SpawnError { program, source, .. })
+                if source.raw_os_error() == Some(libc::ENOEXEC)
+                    && is_text(&self.path_of(&programs[program])) =>
             {
-                let shell = CString::new(DEFAULT_SHELL)?;
-                let words: Vec<CString> =
-                    [shell.clone(), program].into_iter().chain(words.into_iter().skip(1)).collect();
-                self.spawn(&shell, &words, &environment, dir.as_deref())
+                let arguments =
+                    [&[DEFAULT_SHELL, &programs[program]], &spawn.arguments[1..]].concat();
+                Spawn { programs: &[DEFAULT_SHELL], arguments: &arguments, ..spawn }.start()
             }
             spawned => spawned,
         }
         .map_err(|error| self.explain(error))
     }
 
-    fn locate(&self, name: &CStr) -> Result<CString, LaunchError> {
-        if name.to_bytes().contains(&b'/') {
-            return Ok(name.to_owned());
+    /// Where `name` could be. The child tries each, since it may be another user by then.
+    fn candidates(&self, name: &CStr) -> Result<Vec<CString>, NulError> {
+        if name.is_empty() || name.to_bytes().contains(&b'/') {
+            return Ok(vec![name.to_owned()]);
         }
-        let path_var = self.environment.get("PATH").unwrap_or(OsStr::new(program::DEFAULT_PATH));
-        let name = OsStr::from_bytes(name.to_bytes());
-        let found = program::find(name, path_var, self.dir).ok_or_else(|| {
-            let holds_it =
-                |folder| self.dir.unwrap_or(Path::new("")).join(folder).join(name).is_file();
-            let exists = std::env::split_paths(path_var).any(holds_it);
-            self.explain(io::Error::from_raw_os_error(if exists {
-                libc::EACCES
-            } else {
-                libc::ENOENT
-            }))
-        })?;
-        Ok(c_string(found.as_os_str())?)
+        let folders = self.environment.get("PATH").unwrap_or(OsStr::new(DEFAULT_PATH));
+        let path = |folder: PathBuf| folder.join(OsStr::from_bytes(name.to_bytes()));
+        std::env::split_paths(folders).map(|folder| c_string(path(folder).as_os_str())).collect()
     }
 
     fn path_of(&self, program: &CStr) -> PathBuf {
         self.dir.unwrap_or(Path::new("")).join(OsStr::from_bytes(program.to_bytes()))
     }
 
-    fn spawn(
-        &self,
-        program: &CStr,
-        words: &[CString],
-        environment: &[&CStr],
-        dir: Option<&CStr>,
-    ) -> io::Result<Pid> {
-        let (stdio, new_session) = (self.stdio, self.new_session);
-        Spawn { program, arguments: &borrowed(words), environment, dir, stdio, new_session }.start()
-    }
-
-    /// `posix_spawn` gives one error number for the folder, the program and the system.
-    fn explain(&self, error: io::Error) -> LaunchError {
-        if let Some(dir) = self.dir
-            && let Err(source) = dir.join(".").metadata()
-        {
-            return LaunchError::Dir { path: dir.into(), source };
-        }
-        match error.raw_os_error() {
-            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => error.into(),
-            _ => LaunchError::Program(error),
+    fn explain(&self, SpawnError { step, source, .. }: SpawnError) -> LaunchError {
+        let is_shortage = matches!(
+            source.raw_os_error(),
+            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
+        );
+        match step {
+            SpawnStep::Exec if !is_shortage => LaunchError::Program(source),
+            SpawnStep::Exec | SpawnStep::Fork => LaunchError::System(source),
+            SpawnStep::Dir => {
+                LaunchError::Dir { path: self.dir.unwrap_or(Path::new("")).into(), source }
+            }
+            SpawnStep::Nice => LaunchError::Refused { what: "nice", source },
+            SpawnStep::User => LaunchError::Refused { what: "user", source },
+            SpawnStep::MemoryLimit => LaunchError::Refused { what: "memory_limit", source },
         }
     }
 }
@@ -150,8 +136,4 @@ fn is_text(path: &Path) -> bool {
 
 fn c_string(text: &OsStr) -> Result<CString, NulError> {
     CString::new(text.as_bytes())
-}
-
-fn borrowed(strings: &[CString]) -> Vec<&CStr> {
-    strings.iter().map(CString::as_c_str).collect()
 }

@@ -1,59 +1,52 @@
-//! Finding and signalling everything that a run started.
+//! Finding and signalling everything that an attempt started.
 //!
-//! A process group is not enough: `timeout` and interactive shells leave theirs. The tree is the
-//! leader's session and all descendants of its members. What escapes is a process that has both
-//! started its own session and lost its parent, as a daemon does on purpose.
-//!
-//! A leader that shares our terminal has no session of its own. Its tree is its descendants, and
-//! those of them that we have adopted as orphans.
+//! A process can leave its group and its session, and can lose its parent. But the process that
+//! started the leader is a subreaper, so whatever the leader starts stays a descendant of it.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open, pidfd_send_signal,
+    Pid, PidfdFlags, Signal, getpid, kill_process, kill_process_group, pidfd_open,
+    pidfd_send_signal,
 };
+use serde::{Deserialize, Serialize};
 
+use crate::sys::children;
 use crate::sys::procfs::{self, Stat};
 
-/// The process at the root of a run.
-#[derive(Clone, Copy)]
-pub enum Leader {
-    /// Ours and not yet reaped, so its id is safe to signal.
-    Child(Pid),
-    /// Left by an earlier daemon. Its id may be reused at any moment.
-    Adopted { pid: Pid, start_ticks: u64 },
-}
-
-impl Leader {
-    pub fn pid(self) -> Pid {
-        let (Self::Child(pid) | Self::Adopted { pid, .. }) = self;
-        pid
-    }
-}
+type Members = FxHashMap<i32, Stat>;
 
 pub struct Tree {
-    leader: Leader,
-    /// Remembered between scans: once its parent is gone, nothing else ties a process to the run.
-    members: FxHashMap<i32, Stat>,
-    /// The last scan did not show even our own child: there is no `/proc`, or no descriptor for it.
+    /// What the last scan found.
+    members: Members,
+    /// Descendants from before this attempt: an earlier attempt of `once` may have left some.
+    spared: Members,
+    /// The leader has a session of its own, so no process in ours is part of the tree.
+    is_in_new_session: bool,
+    /// The last scan did not show even the leader: there is no `/proc`, or no descriptor for it.
     is_unobservable: bool,
 }
 
 impl Tree {
-    pub fn new(leader: Leader) -> Self {
-        Self { leader, members: FxHashMap::default(), is_unobservable: false }
+    /// Call it before the leader starts.
+    pub fn new(is_in_new_session: bool) -> Self {
+        let us = getpid().as_raw_pid();
+        let spared = match children::reap_ended(drop) {
+            true => descendants(procfs::processes(|_| true), |_, stat| stat.parent == us),
+            false => Members::default(),
+        };
+        Self { members: Members::default(), spared, is_in_new_session, is_unobservable: false }
     }
 
-    /// Collects first and signals afterwards, since a signal breaks the links that are followed.
-    pub fn signal(&mut self, signal: Signal) {
-        self.collect();
-        self.send(signal);
+    /// `leader` is given while it is unreaped, and so safe to signal by its id.
+    pub fn signal(&mut self, leader: Option<Pid>, signal: Signal) {
+        self.scan(leader);
+        self.send(leader, signal);
         if signal != Signal::KILL {
             // A stopped process would not act on it.
-            self.send(Signal::CONT);
+            self.send(leader, Signal::CONT);
         }
     }
 
@@ -67,53 +60,86 @@ impl Tree {
         self.is_unobservable
     }
 
-    fn collect(&mut self) {
-        let table = process_table();
-        let leader = self.leader.pid().as_raw_pid();
-        let seen = table.iter().find(|&&(pid, _)| pid == leader).map(|&(_, stat)| stat);
-        self.is_unobservable = seen.is_none() && matches!(self.leader, Leader::Child(_));
-        let id_was_reused = matches!(self.leader, Leader::Adopted { start_ticks, .. }
-            if seen.is_some_and(|seen| seen.start_ticks != start_ticks));
-        let is_leader_or_orphan = |stat: &Stat| {
-            seen.is_some_and(|leader| {
-                (stat.parent, stat.session) == (leader.parent, leader.session)
-                    && stat.start_ticks >= leader.start_ticks
+    /// Whether every child of ours is part of the tree, and can be found.
+    pub fn owns_all_children(&self) -> bool {
+        self.spared.is_empty() && !self.is_unobservable
+    }
+
+    fn scan(&mut self, leader: Option<Pid>) {
+        let (us, leader) = (getpid().as_raw_pid(), leader.map(Pid::as_raw_pid));
+        let our_session = procfs::stat(us).map(|stat| stat.session);
+        // Asking for the session is far cheaper than reading `/proc`, and rules out all keepers.
+        let is_candidate = |pid| {
+            !self.is_in_new_session
+                || children::session_of(pid).is_some_and(|it| it != 0 && Some(it) != our_session)
+        };
+        let is_spared = |pid: i32, stat: &Stat| {
+            self.spared.iter().any(|(&old, known)| {
+                (old, known.start_ticks) == (pid, stat.start_ticks)
+                    || (known.session == stat.session && Some(stat.session) != our_session)
             })
         };
-        let known = std::mem::take(&mut self.members);
-        let is_root = |pid: i32, stat: &Stat| {
-            known.get(&pid).is_some_and(|known| known.start_ticks == stat.start_ticks)
-                || (!id_was_reused && (stat.session == leader || is_leader_or_orphan(stat)))
+        let is_root = |pid, stat: &Stat| {
+            self.members.get(&pid).is_some_and(|known| known.start_ticks == stat.start_ticks)
+                || Some(stat.session) == leader
+                || (stat.parent == us && !is_spared(pid, stat))
         };
-        let mut found: Vec<_> = table.iter().filter(|(pid, stat)| is_root(*pid, stat)).collect();
-        while let Some(&(pid, stat)) = found.pop() {
-            if self.members.insert(pid, stat).is_none() {
-                let first_child = table.partition_point(|(_, other)| other.parent < pid);
-                found.extend(table[first_child..].iter().take_while(|(_, it)| it.parent == pid));
-            }
+        self.members = descendants(procfs::processes(is_candidate), is_root);
+        if let Some(leader) = leader {
+            self.is_unobservable = !self.members.contains_key(&leader);
         }
     }
 
-    fn send(&self, signal: Signal) {
-        let mut reached: fn(i32, i32, &Stat) -> bool = |_, _, _| false;
-        if let Leader::Child(leader) = self.leader {
-            // A group signal also reaches a process forked this instant, and needs no `/proc`.
-            // There is no such group when the leader shares our terminal.
-            if kill_process_group(leader, signal).is_ok() {
-                reached = |leader, _, stat| stat.group == leader;
-            } else if kill_process(leader, signal).is_ok() {
-                reached = |leader, pid, _| pid == leader;
+    fn send(&self, leader: Option<Pid>, signal: Signal) {
+        // A group signal also reaches a process forked this instant, and needs no `/proc`.
+        // There is no such group when the leader shares our terminal.
+        let group = leader.filter(|&leader| kill_process_group(leader, signal).is_ok());
+        let alone = leader.filter(|&it| group.is_none() && kill_process(it, signal).is_ok());
+        let (group, alone) = (group.map(Pid::as_raw_pid), alone.map(Pid::as_raw_pid));
+        for (&pid, stat) in &self.members {
+            if Some(stat.group) != group && Some(pid) != alone {
+                signal_if_same(pid, stat.start_ticks, signal);
             }
-        }
-        let leader = self.leader.pid().as_raw_pid();
-        for (&pid, stat) in self.members.iter().filter(|&(&pid, stat)| !reached(leader, pid, stat))
-        {
-            signal_if_same(pid, stat.start_ticks, signal);
         }
     }
 }
 
-pub fn is_running(pid: i32, start_ticks: u64) -> bool {
+/// Names a leader for a whole boot, also to a process that is not its parent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeaderId {
+    pub pid: i32,
+    /// It started within these clock ticks from boot.
+    pub start_ticks: RangeInclusive<u64>,
+}
+
+impl LeaderId {
+    /// Kills what can still be found of an attempt whose keeper has died. Nothing would read its
+    /// output or enforce its timeout, and the job's next run would overlap it.
+    pub fn kill_tree(&self) {
+        let is_same =
+            |it: Stat| it.session == self.pid && self.start_ticks.contains(&it.start_ticks);
+        if procfs::stat(self.pid).is_some_and(is_same) {
+            let tree = descendants(procfs::processes(|_| true), |_, it| it.session == self.pid);
+            tree.iter().for_each(|(&pid, it)| signal_if_same(pid, it.start_ticks, Signal::KILL));
+        }
+    }
+}
+
+/// The roots, and all that descends from them.
+fn descendants(mut table: Vec<(i32, Stat)>, is_root: impl Fn(i32, &Stat) -> bool) -> Members {
+    table.sort_unstable_by_key(|(_, stat)| stat.parent);
+    let mut members = Members::default();
+    let mut found: Vec<_> = table.iter().filter(|(pid, stat)| is_root(*pid, stat)).collect();
+    while let Some(&(pid, stat)) = found.pop() {
+        if members.insert(pid, stat).is_none() {
+            let first_child = table.partition_point(|(_, other)| other.parent < pid);
+            found.extend(table[first_child..].iter().take_while(|(_, it)| it.parent == pid));
+        }
+    }
+    members
+}
+
+fn is_running(pid: i32, start_ticks: u64) -> bool {
     procfs::stat(pid).is_some_and(|stat| stat.start_ticks == start_ticks && !stat.is_zombie)
 }
 
@@ -129,23 +155,4 @@ fn signal_if_same(raw_pid: i32, start_ticks: u64, signal: Signal) {
             Err(_) => kill_process(pid, signal),
         };
     }
-}
-
-/// All processes, sorted by parent. Runs that are stopped together share one pass over `/proc`.
-fn process_table() -> Arc<[(i32, Stat)]> {
-    type Pass = (Instant, Arc<[(i32, Stat)]>);
-    static LATEST: Mutex<Option<Pass>> = Mutex::new(None);
-
-    let asked = Instant::now();
-    let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
-    let (_, table) = match latest.take().filter(|(began, _)| *began >= asked) {
-        Some(fresh) => latest.insert(fresh),
-        None => {
-            let began = Instant::now();
-            let mut table = procfs::processes();
-            table.sort_unstable_by_key(|(_, stat)| stat.parent);
-            latest.insert((began, table.into()))
-        }
-    };
-    Arc::clone(table)
 }

@@ -21,8 +21,6 @@ pub struct Execution {
     pub slot: Slot,
     /// The cluster has the run's state.
     pub is_granted: bool,
-    /// An earlier daemon started it.
-    is_adopted: bool,
     /// When it was meant to start, and when it got its worker.
     release: Time,
     since: Time,
@@ -61,12 +59,10 @@ impl Attempts {
     ) {
         let (run, since) =
             (attempt.run, attempt.start.map_or(decision.now.wall, |start| start.time));
-        let timer = attempt.job.settings().stopping.timeout.map(|timeout| {
-            decision
-                .set_timer(timeout.saturating_sub(decision.now.since(since)), Timer::Attempt(run))
-        });
+        // A survivor's keeper knows the time limit that it was started with, and what is left of it.
+        let timeout = attempt.job.settings().stopping.timeout.filter(|_| attempt.start.is_none());
+        let timer = timeout.map(|timeout| decision.set_timer(timeout, Timer::Attempt(run)));
         let execution = Execution {
-            is_adopted: attempt.start.is_some(),
             attempt,
             slot,
             is_granted,
@@ -128,36 +124,25 @@ impl Attempts {
         let stopping = execution.attempt.job.settings().stopping;
         let timer = decision.set_timer(stopping.kill_after, Timer::Attempt(run));
         decision.timers.clear(execution.timer.replace(timer));
-        decision.effects.push(Effect::Stop { run, signal: stopping.signal });
+        let outcome = match cause {
+            StopCause::Timeout => Outcome::Timeout,
+            StopCause::Cancelled => Outcome::Cancelled,
+            StopCause::Interrupted => Outcome::Interrupted,
+        };
+        decision.effects.push(Effect::Stop { run, signal: stopping.signal, outcome });
         Some(execution)
     }
 
-    /// Takes an attempt that is over, and judges it.
-    pub fn remove(
-        &mut self,
-        run: RunId,
-        ending: &mut Ending,
-        was_stopped: bool,
-        decision: &Decision,
-    ) -> Option<(Execution, Outcome)> {
-        let execution = self.0.remove(&run)?;
-        decision.timers.clear(execution.timer);
-        let settings = execution.attempt.job.settings();
-        let succeeded =
-            ending.error.is_none() && ending.exit_code.is_some_and(|it| settings.is_success(it));
-        let outcome = match execution.stop.filter(|_| was_stopped) {
-            _ if execution.is_adopted => {
-                ending.duration = decision.now.since(execution.since);
-                Outcome::Lost
-            }
-            Some(StopCause::Timeout) => Outcome::Timeout,
-            Some(StopCause::Cancelled) => Outcome::Cancelled,
-            Some(StopCause::Interrupted) => Outcome::Interrupted,
-            None if succeeded => Outcome::Success,
-            None => Outcome::Failed,
-        };
-        Some((execution, outcome))
+    pub fn remove(&mut self, run: RunId, decision: &Decision) -> Option<Execution> {
+        self.0.remove(&run).inspect(|execution| decision.timers.clear(execution.timer))
     }
+}
+
+/// The outcome of an attempt that is over.
+pub fn judge(attempt: &Attempt, ending: &Ending, stopped_as: Option<Outcome>) -> Outcome {
+    let is_success = |code| attempt.job.settings().is_success(code);
+    let succeeded = ending.error.is_none() && ending.exit_code.is_some_and(is_success);
+    stopped_as.unwrap_or(if succeeded { Outcome::Success } else { Outcome::Failed })
 }
 
 impl Execution {

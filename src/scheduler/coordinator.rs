@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use taskpool::{RunState, TaskKey};
 
-use super::attempts::Attempts;
+use super::attempts::{Attempts, judge};
 use super::grants::{ClusterOutput, Membership};
 use super::jobs::JobTable;
 use super::lifecycle::{Lifecycle, Verdict};
@@ -16,9 +16,9 @@ use super::protocol::{Decision, Effect, Input, Options, Record};
 use super::reload::Reload;
 use super::status::Status;
 use super::timers::{Moment, Timer};
-use crate::event::{EventKind, ResizeReason};
+use crate::event::{Event, EventKind, ResizeReason};
 use crate::job::{Attempt, AttemptStart, Cause, Ending, Job, JobIndex, JobSet, OnShutdown};
-use crate::job::{RunId, SkipReason};
+use crate::job::{Outcome, RunId, SkipReason};
 use crate::policy::{Action, AttemptEnd, Command, Holder, Output, Reply, Run, StopCause};
 use crate::schedule::Time;
 
@@ -50,7 +50,7 @@ impl Scheduler {
             Input::Timer(timer) => it.on_timer(timer),
             Input::Started { run, pid, at } => it.started(run, pid, at),
             Input::HeldUp { run, by } => it.attempts.held_up(run, by),
-            Input::Exited { run, ending, was_stopped } => it.exited(run, ending, was_stopped),
+            Input::Exited { run, ending, stopped_as } => it.exited(run, ending, stopped_as),
             Input::Claimed { run, synced } => it.claimed(run, synced),
             Input::ClockChanged => it.follow_clock(),
             Input::Cluster(input) => it.on_cluster_input(input),
@@ -140,6 +140,10 @@ impl Scheduler {
     /// `Some` once nothing is going and nothing more will.
     pub fn verdict(&self) -> Option<Verdict> {
         (self.is_done() && self.membership == Membership::Alone).then_some(self.lifecycle.verdict)
+    }
+
+    pub fn is_in_a_cluster(&self) -> bool {
+        self.membership != Membership::Alone
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -383,7 +387,7 @@ impl Scheduler {
         self.attempts.add(attempt, assigned.release, slot, false, &self.decision);
     }
 
-    fn started(&mut self, run: RunId, pid: i32, at: Time) {
+    pub(super) fn started(&mut self, run: RunId, pid: i32, at: Time) {
         if let Some(it) =
             self.attempts.started(run, pid, at, &mut self.decision).filter(|it| it.is_granted)
         {
@@ -399,13 +403,10 @@ impl Scheduler {
         }
     }
 
-    fn exited(&mut self, run: RunId, mut ending: Ending, was_stopped: bool) {
+    fn exited(&mut self, run: RunId, ending: Ending, stopped_as: Option<Outcome>) {
         let now = self.decision.now;
-        let Some((execution, outcome)) =
-            self.attempts.remove(run, &mut ending, was_stopped, &self.decision)
-        else {
-            return;
-        };
+        let Some(execution) = self.attempts.remove(run, &self.decision) else { return };
+        let outcome = judge(&execution.attempt, &ending, stopped_as);
         if execution.slot.pool == PoolId::MAIN {
             self.main_pool.note_end(ending.cpu, self.pools.get(PoolId::MAIN).busy(), now.elapsed);
         }
@@ -430,11 +431,9 @@ impl Scheduler {
     pub(super) fn finish(&mut self, mut end: AttemptEnd, is_granted: bool, is_cancelled: bool) {
         let job = end.attempt.job.clone();
         let index = self.jobs.index_of(&job).filter(|&job| self.jobs.is_enabled(job));
-        let is_kept = self.lifecycle.is_running() || self.options.has_store || is_granted;
-        let may_retry = index.is_some() && is_kept && !is_cancelled;
-        end.retry_in = end.attempt.retry_delay(end.outcome, &end.ending).filter(|_| may_retry);
+        end.retry_in = self.retry_delay(&end, is_granted).filter(|_| !is_cancelled);
         self.lifecycle.note_outcome(end.outcome, end.retry_in.is_none());
-        self.decision.emit(end.event());
+        self.decision.record(Record::Event(Event { time: end.at, kind: end.event() }));
         self.route(&job, is_granted, Command::Ended(Box::new(end)));
 
         if let Some((job, state)) = index.and_then(|job| Some((job, self.jobs.state(job)?))) {
@@ -446,6 +445,12 @@ impl Scheduler {
                     .push(Effect::SizePools(self.pools.statuses(self.main_pool.size)));
             }
         }
+    }
+
+    pub(super) fn retry_delay(&self, end: &AttemptEnd, is_granted: bool) -> Option<Duration> {
+        self.jobs.index_of(&end.attempt.job).filter(|&job| self.jobs.is_enabled(job))?;
+        let is_kept = self.lifecycle.is_running() || self.options.has_store || is_granted;
+        end.attempt.retry_delay(end.outcome, &end.ending).filter(|_| is_kept)
     }
 
     fn shut_down(&mut self) {

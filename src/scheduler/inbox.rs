@@ -10,7 +10,7 @@ use super::reload::Reload;
 use super::status::Status;
 use super::timers::TimerQueue;
 use crate::event::EventKind;
-use crate::job::JobSet;
+use crate::job::{JobSet, RunId};
 use crate::policy::{Action, Reply};
 use crate::process::SignalRequest;
 
@@ -31,10 +31,21 @@ pub enum Message {
     FreeWorkers(bool, Responder<FreeWorkers>),
     /// For every process that is running.
     Forward(SignalRequest),
-    /// A process that is no attempt's leader may have ended.
-    ReapOrphans,
+    /// Leave the runs to another daemon. It takes effect only if the answer is `Running`.
+    Detach(Successor, Responder<RunState>),
+    /// A worker has left its attempt to that daemon.
+    Detached(RunId),
     /// One of the executors has run its last task.
     PoolTidying,
+}
+
+/// Where the next daemon comes from.
+#[derive(Clone, Copy)]
+pub enum Successor {
+    /// This process becomes it.
+    SameProcess,
+    /// A service manager starts it.
+    NewProcess,
 }
 
 /// Posting never blocks. The queue is still bounded: a worker posts a few messages an attempt,

@@ -26,11 +26,11 @@ mod workload;
 
 pub use coordinator::Scheduler;
 pub use grants::{ClusterInput, ClusterOutput, FreeWorkers, GRANT_LIFE, Grant, lane};
-pub use inbox::{Inbox, InboxReceiver, Message, Responder};
+pub use inbox::{Inbox, InboxReceiver, Message, Responder, Successor};
 pub use lifecycle::Verdict;
 pub use main_pool::KEEP_ALIVE;
 pub use pools::NAMED_HOLDERS;
-pub use protocol::{Effect, Input, Options, Record, RecoveredState, Survivor};
+pub use protocol::{Effect, Input, Options, Record, RecoveredState, Survivor, SurvivorStatus};
 pub use reload::Reload;
 pub use sizing::Sizing;
 pub use status::{JobStatus, PoolStatus, Status};

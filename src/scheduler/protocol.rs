@@ -9,7 +9,8 @@ use super::sizing::Sizing;
 use super::status::PoolStatus;
 use super::timers::{Moment, Timer, Timers};
 use crate::event::{Event, EventKind};
-use crate::job::{Attempt, AttemptStart, Cause, Ending, Job, JobIndex, RunId, StopSignal};
+use crate::history::HistoryEntry;
+use crate::job::{Attempt, Ending, Job, JobIndex, Outcome, RunId, StopSignal};
 use crate::policy::JobState;
 use crate::schedule::Time;
 
@@ -45,20 +46,34 @@ pub struct RecoveredState {
     pub is_continuation: bool,
     /// Above every id that was handed out.
     pub next_run: u64,
+    /// The attempts that the history has as waiting or running.
+    pub unfinished: Vec<HistoryEntry>,
     pub survivors: Vec<Survivor>,
+    /// The database is as the last daemon left it, and was not replaced.
+    pub is_intact: bool,
+    /// An attempt that is not among the survivors, and is not saved as ended, never started.
+    pub has_all_survivors: bool,
 }
 
-/// An attempt that may have outlived its daemon.
+/// An attempt that an earlier daemon started, as its keeper knows it.
 #[derive(Clone, Debug)]
 pub struct Survivor {
-    pub job: String,
-    pub run: RunId,
-    pub due: Time,
-    pub attempt: u32,
-    pub cause: Cause,
-    pub start: Option<AttemptStart>,
-    /// The leader's id and its start in clock ticks, if it was started during this boot.
-    pub process: Option<(i32, u64)>,
+    pub attempt: Attempt,
+    pub status: SurvivorStatus,
+}
+
+#[derive(Clone, Debug)]
+pub enum SurvivorStatus {
+    Running {
+        pid: i32,
+    },
+    Ended {
+        at: Time,
+        ending: Ending,
+        stopped_as: Option<Outcome>,
+        /// This host's history has it, so it can be news only to a cluster.
+        is_saved: bool,
+    },
 }
 
 pub enum Input {
@@ -78,7 +93,8 @@ pub enum Input {
     Exited {
         run: RunId,
         ending: Ending,
-        was_stopped: bool,
+        /// `None` if it ended by itself, so that its exit code decides.
+        stopped_as: Option<Outcome>,
     },
     Claimed {
         run: RunId,
@@ -99,15 +115,12 @@ pub enum Input {
 pub enum Effect {
     /// Run this on a worker of its pool. One [`Input::Exited`] must follow.
     Start(Attempt),
-    /// Watch an earlier daemon's process. One [`Input::Exited`] must follow.
-    Adopt {
-        run: RunId,
-        pid: i32,
-        start_ticks: u64,
-    },
+    /// Follow a running survivor. One [`Input::Exited`] must follow.
+    Adopt(RunId),
     Stop {
         run: RunId,
         signal: StopSignal,
+        outcome: Outcome,
     },
     Kill(RunId),
     /// These are the pools from now on, the main one first.
@@ -128,6 +141,8 @@ pub enum Record {
     Event(Event),
     /// A due instant became a run, or the cluster gave this host an attempt.
     Accepted(Attempt),
+    /// The cluster has taken back an attempt that this host never started.
+    Withdrawn(RunId),
     State(Job, Arc<JobState>),
 }
 

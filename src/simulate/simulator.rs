@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use taskpool::{Clock, ManualClock};
 
 use crate::event::{Event, EventKind};
-use crate::job::{Attempt, Ending, JobSet, RunId};
+use crate::job::{Attempt, Ending, JobSet, Outcome, RunId};
 use crate::policy::{JobState, TICK};
 use crate::schedule::Time;
 use crate::scheduler::{ClusterOutput, Effect, Input, Moment, Options, Record, RecoveredState};
@@ -55,7 +55,7 @@ pub struct Simulator<S> {
     options: Options,
     timers: Arc<TimerQueue>,
     /// Each with when it began, and whether it has been asked to stop.
-    processes: FxHashMap<RunId, (FakeProcess, Duration, bool)>,
+    processes: FxHashMap<RunId, (FakeProcess, Duration, Option<Outcome>)>,
     /// When each attempt ends if left alone, with when it began: one that was stopped stays here.
     endings: BinaryHeap<Reverse<(Duration, RunId, Duration)>>,
     store: FakeStore,
@@ -156,7 +156,7 @@ impl<S: Surroundings> Simulator<S> {
                 let answer = match effect {
                     Effect::Start(attempt) => {
                         let (run, process) = (attempt.run, self.surroundings.start(&attempt));
-                        self.processes.insert(run, (process, now.elapsed, false));
+                        self.processes.insert(run, (process, now.elapsed, None));
                         self.endings.push(Reverse((
                             now.elapsed + process.duration,
                             run,
@@ -164,15 +164,14 @@ impl<S: Surroundings> Simulator<S> {
                         )));
                         Some(Input::Started { run, pid: 0, at: now.wall })
                     }
-                    Effect::Stop { run, signal } => match self.processes.get_mut(&run) {
-                        Some((process, _, was_stopped)) if process.ignores_stop => {
-                            *was_stopped = true;
+                    Effect::Stop { run, signal, outcome } => match self.processes.get_mut(&run) {
+                        Some((process, _, stopped_as)) if process.ignores_stop => {
+                            *stopped_as = Some(outcome);
                             None
                         }
-                        _ => self
-                            .processes
-                            .remove(&run)
-                            .map(|it| exit(run, it, Some(signal.number()), now)),
+                        _ => self.processes.remove(&run).map(|(it, began, _)| {
+                            exit(run, (it, began, Some(outcome)), Some(signal.number()), now)
+                        }),
                     },
                     Effect::Kill(run) => self
                         .processes
@@ -193,7 +192,7 @@ impl<S: Surroundings> Simulator<S> {
                     Effect::SizePools(_)
                     | Effect::ShutDownPools
                     | Effect::StopPools
-                    | Effect::Adopt { .. } => None,
+                    | Effect::Adopt(_) => None,
                 };
                 self.answers.extend(answer);
             }
@@ -224,6 +223,7 @@ impl FakeStore {
                 surroundings.observe(event);
             }
             Record::Accepted(attempt) => self.next_run = self.next_run.max(attempt.run.0 + 1),
+            Record::Withdrawn(_) => {}
             Record::State(job, state) => {
                 self.unsaved.insert(job.name().to_owned(), state);
                 self.save(surroundings.can_save());
@@ -279,7 +279,7 @@ impl FakeStore {
 
 fn exit(
     run: RunId,
-    (process, began, was_stopped): (FakeProcess, Duration, bool),
+    (process, began, stopped_as): (FakeProcess, Duration, Option<Outcome>),
     signal: Option<i32>,
     now: Moment,
 ) -> Input {
@@ -291,5 +291,5 @@ fn exit(
         cpu: duration.mul_f64(process.cpu_share),
         ..Ending::default()
     };
-    Input::Exited { run, ending, was_stopped: was_stopped || signal.is_some() }
+    Input::Exited { run, ending, stopped_as }
 }

@@ -5,27 +5,6 @@ use rusqlite::{Connection, Result, Row, params};
 use super::column::{Bits, Micros, Text};
 use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
 use crate::job::RunId;
-use crate::sys::procfs;
-
-/// A process that can be told from a later one with its id.
-pub(super) struct ProcessIdentity {
-    pub boot: &'static str,
-    pub pid: i32,
-    pub start_ticks: u64,
-}
-
-impl ProcessIdentity {
-    /// `None` if `pid` is no longer a child of ours.
-    pub fn of_child(pid: i32) -> Option<Self> {
-        let stat = procfs::stat(pid).filter(|stat| stat.parent as u32 == std::process::id())?;
-        Some(Self { boot: Self::this_boot()?, pid, start_ticks: stat.start_ticks })
-    }
-
-    pub fn this_boot() -> Option<&'static str> {
-        static BOOT: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
-        BOOT.get_or_init(procfs::boot_id).as_deref()
-    }
-}
 
 /// Appends an entry that is over to `history`, and returns its id.
 pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> {
@@ -74,16 +53,13 @@ pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> 
 }
 
 /// Writes where a run that is not over has got to.
-pub(super) fn put_active(
-    db: &Connection,
-    entry: &HistoryEntry,
-    process: Option<&ProcessIdentity>,
-) -> Result<()> {
+pub(super) fn put_active(db: &Connection, entry: &HistoryEntry) -> Result<()> {
     let (EntryKind::Waiting(attempt) | EntryKind::Running(attempt)) = &entry.kind else {
         return Err(rusqlite::Error::InvalidQuery);
     };
-    db.prepare_cached("REPLACE INTO active VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
-        params![
+    // Only version 1 filled the last three columns.
+    db.prepare_cached("REPLACE INTO active VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)")?
+        .execute(params![
             attempt.run,
             entry.job,
             Micros(entry.time),
@@ -93,11 +69,7 @@ pub(super) fn put_active(
             attempt.pool,
             attempt.started.map(Micros),
             attempt.worker,
-            process.map(|process| process.boot),
-            process.map(|process| process.pid),
-            process.map(|process| Bits(process.start_ticks)),
-        ],
-    )?;
+        ])?;
     Ok(())
 }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use rusqlite::{Connection, Result, Row, params};
 
 use super::column::{Bits, Json, Micros};
-use super::entry::{self, ProcessIdentity};
+use super::entry;
 use super::retention;
-use crate::job::{AttemptStart, JobIndex, JobSet, RunId, Scope};
+use crate::job::{JobIndex, JobSet, RunId, Scope};
 use crate::policy::{JobState, StateV1};
 use crate::schedule::Time;
-use crate::scheduler::{RecoveredState, Survivor};
+use crate::scheduler::RecoveredState;
 
 const ALL_JOBS: &str = "SELECT * FROM jobs ORDER BY name";
 
@@ -134,7 +134,7 @@ pub(super) fn load(db: &Connection, file: &StoredFile) -> Result<(RecoveredState
     )?;
     past.next_run = highest.0.saturating_add(1);
     let mut select = db.prepare("SELECT * FROM active ORDER BY run")?;
-    past.survivors = select.query_map([], read_survivor)?.collect::<Result<_>>()?;
+    past.unfinished = select.query_map([], entry::read_active)?.collect::<Result<_>>()?;
     Ok((past, difference))
 }
 
@@ -178,17 +178,4 @@ pub(super) fn read_state(row: &Row, version: u32) -> Result<Option<JobState>> {
     }
     let ((schedule, cursor), memory) = (place(row)?, row.get::<_, Option<Json<_>>>(4)?);
     Ok(memory.map(|memory| StateV1::of_host(schedule, cursor, memory.0).into()))
-}
-
-fn read_survivor(row: &Row) -> Result<Survivor> {
-    let entry = entry::read_active(row)?;
-    let attempt = entry.kind.attempt().ok_or(rusqlite::Error::InvalidQuery)?;
-    let boot: Option<String> = row.get("boot")?;
-    let process = match boot.is_some() && boot.as_deref() == ProcessIdentity::this_boot() {
-        true => Some((row.get("pid")?, row.get::<_, Bits>("start_ticks")?.0)),
-        false => None,
-    };
-    let start = attempt.started.map(|time| AttemptStart { time, worker: attempt.worker });
-    let (run, number, cause) = (attempt.run, attempt.number, attempt.cause);
-    Ok(Survivor { job: entry.job, run, due: entry.due, attempt: number, cause, start, process })
 }

@@ -31,12 +31,12 @@ pub use jobs::StoredFile;
 pub use lock::{Holder, UnrecordedRuns};
 pub use queue::SaveWatch;
 use queue::WriteQueue;
-pub use reader::Reader;
+pub use reader::{Reader, SavedAttempt};
 pub use writer::StoreEvent;
 use writer::Writer;
 
 use crate::event::{AlertChange, Notification};
-use crate::history::{OutputQueue, Recorder};
+use crate::history::{OnSaved, OutputQueue, Recorder};
 use crate::job::{Attempt, RunId};
 use crate::scheduler::{Record, RecoveredState};
 
@@ -91,6 +91,11 @@ impl Store {
     /// Syncs all that was recorded so far, at once, and then tells of it with [`StoreEvent::Claimed`].
     pub fn claim(&self, run: RunId) {
         self.queue.claim(run);
+    }
+
+    /// Calls `action`, on the store's thread, once all that was recorded so far is saved.
+    pub fn after_save(&self, action: OnSaved) {
+        self.queue.after_save(action);
     }
 
     pub fn recorder(&self, attempt: &Attempt) -> Option<Recorder> {

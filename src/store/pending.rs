@@ -36,12 +36,7 @@ pub(super) struct RunChange {
     /// The database has not heard of the run.
     is_new: bool,
     /// `None` when the run is over.
-    pub active: Option<Box<ActiveRow>>,
-}
-
-pub(super) struct ActiveRow {
-    pub entry: HistoryEntry,
-    pub pid: Option<i32>,
+    pub active: Option<Box<HistoryEntry>>,
 }
 
 impl PendingWrites {
@@ -81,16 +76,16 @@ impl PendingWrites {
         }
     }
 
-    /// Has `active` show the attempt as waiting or, with a process, as running.
-    fn put_run(&mut self, attempt: &Attempt, time: Time, is_new: bool, pid: Option<i32>) {
-        let kind = if pid.is_some() { EntryKind::Running } else { EntryKind::Waiting };
+    /// Has `active` show the attempt as waiting or, once it has started, as running.
+    fn put_run(&mut self, attempt: &Attempt, time: Time, is_new: bool) {
+        let kind = if attempt.start.is_some() { EntryKind::Running } else { EntryKind::Waiting };
         let entry = HistoryEntry::new(
             attempt.job.name(),
             time,
             attempt.due,
             kind(PastAttempt::new(attempt)),
         );
-        let active = Some(Box::new(ActiveRow { entry, pid }));
+        let active = Some(Box::new(entry));
         self.change_run(attempt.run, RunChange { is_new, active });
     }
 
@@ -117,8 +112,9 @@ impl RunTracker {
         match record {
             Record::Accepted(attempt) => {
                 self.next_run = self.next_run.max(attempt.run.0 + 1);
-                writes.put_run(attempt, chrono::Utc::now(), true, None);
+                writes.put_run(attempt, chrono::Utc::now(), true);
             }
+            Record::Withdrawn(run) => writes.close_run(*run),
             Record::State(job, state) => {
                 _ = writes.jobs.insert(job.name().into(), Arc::clone(state))
             }
@@ -133,15 +129,13 @@ impl RunTracker {
                 self.jobs = jobs.len();
                 writes.job_set = Some((Arc::clone(jobs), event.time));
             }
-            EventKind::Started { attempt, pid, .. } => {
-                writes.put_run(attempt, event.time, false, Some(*pid))
-            }
+            EventKind::Started { attempt, .. } => writes.put_run(attempt, event.time, false),
             // Any node may make the next attempt of a cluster's run, so here that run is over.
             EventKind::Finished { attempt, retry_in: Some(_), .. }
                 if !(self.is_cluster && attempt.is_from_the_cluster()) =>
             {
                 let retry = Attempt { number: attempt.number + 1, start: None, ..attempt.clone() };
-                writes.put_run(&retry, event.time, false, None);
+                writes.put_run(&retry, event.time, false);
             }
             EventKind::Finished { attempt, .. } | EventKind::RetryDropped { attempt, .. } => {
                 writes.close_run(attempt.run);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::pending::{PendingWrites, RunTracker};
 use crate::event::AlertChange;
+use crate::history::OnSaved;
 use crate::job::RunId;
 use crate::scheduler::Record;
 
@@ -49,6 +50,7 @@ struct QueueState {
 pub(super) struct Batch {
     pub writes: PendingWrites,
     pub claims: Vec<RunId>,
+    pub after_save: Vec<OnSaved>,
     pub next_run: u64,
     /// Somebody is waiting to read the result.
     pub is_awaited: bool,
@@ -81,6 +83,12 @@ impl WriteQueue {
         let state = &mut *self.lock();
         state.batch.claims.push(run);
         self.wake_writer(state, Duration::ZERO);
+    }
+
+    pub fn after_save(&self, action: OnSaved) {
+        let state = &mut *self.lock();
+        state.batch.after_save.push(action);
+        self.wake_writer(state, BATCH_DELAY);
     }
 
     pub fn note_output(&self) {

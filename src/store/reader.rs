@@ -21,6 +21,13 @@ pub struct Reader {
     pub(super) db: Connection,
 }
 
+/// How much of an attempt is in the database.
+#[derive(Default)]
+pub struct SavedAttempt {
+    pub output_bytes: u64,
+    pub has_ended: bool,
+}
+
 impl Reader {
     pub fn open(folder: &StateFolder) -> Result<Self, StoreError> {
         let db = database::open_for_reading(folder)?;
@@ -43,6 +50,19 @@ impl Reader {
             state.optional().map(|state| Some((job, state??))).transpose()
         };
         Ok(wanted.into_iter().filter_map(load).collect::<Result<_, _>>()?)
+    }
+
+    pub fn saved(&self, job: &str, run: RunId, attempt: u32) -> Result<SavedAttempt, StoreError> {
+        let mut select = self.db.prepare_cached(
+            "SELECT ifnull((SELECT position + length(bytes) FROM output
+                            WHERE job = ?1 AND run = ?2 AND attempt = ?3
+                            ORDER BY position DESC LIMIT 1), 0),
+                    EXISTS (SELECT 1 FROM history INDEXED BY history_by_run
+                            WHERE job = ?1 AND run = ?2 AND attempt = ?3 AND event = 'finished')",
+        )?;
+        let (Bits(output_bytes), has_ended) =
+            select.query_row((job, run, attempt), |row| row.try_into())?;
+        Ok(SavedAttempt { output_bytes, has_ended })
     }
 
     /// Reads rows for as long as they are `wanted`.

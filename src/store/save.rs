@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use rustc_hash::FxHashMap;
 
 use super::column::{Bits, Micros, Text};
-use super::entry::{self, ProcessIdentity};
+use super::entry;
 use super::pending::PendingWrites;
 use super::{jobs, retention};
 use crate::history::NewOutput;
@@ -26,10 +26,7 @@ pub(super) fn records(db: &Connection, writes: &PendingWrites) -> Result<()> {
     runs.sort_unstable_by_key(|(run, _)| **run);
     for (run, change) in runs {
         match &change.active {
-            Some(active) => {
-                let process = active.pid.and_then(ProcessIdentity::of_child);
-                entry::put_active(db, &active.entry, process.as_ref())?;
-            }
+            Some(active) => entry::put_active(db, active)?,
             None => entry::delete_active(db, *run)?,
         }
     }

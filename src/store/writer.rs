@@ -15,7 +15,7 @@ use super::lock::{Holder, Lock};
 use super::pending::{PendingWrites, RunTracker};
 use super::queue::{Batch, WriteQueue};
 use super::{database, save};
-use crate::history::{NewOutput, OutputQueue, Pruner, Written};
+use crate::history::{NewOutput, OnSaved, OutputQueue, Pruner, Written};
 use crate::job::RunId;
 use crate::scheduler::RecoveredState;
 
@@ -62,6 +62,7 @@ pub(super) struct Writer {
     /// The last daemon may have left runs unrecorded, and this one has yet to account for them.
     follows_crash: bool,
     unsaved: PendingWrites,
+    after_save: Vec<OnSaved>,
     dropped_output: u64,
     /// Why the last batch failed, and when to try again.
     failure: Option<(String, Instant)>,
@@ -96,12 +97,14 @@ impl Writer {
             has_saved_jobs: false,
             follows_crash: true,
             unsaved: PendingWrites::default(),
+            after_save: Vec::new(),
             dropped_output: 0,
             failure: None,
             events: Vec::new(),
             has_memory_to_return: true,
         };
         let (mut past, difference) = writer.load()?;
+        past.is_intact = difference.is_some() && writer.events.is_empty();
         past.clean_stop =
             last.clean_stop && last.uncertain_until.is_none() && writer.events.is_empty();
         past.uncertain_until = last.uncertain_until;
@@ -178,7 +181,7 @@ impl Writer {
     }
 
     fn write_batch(&mut self, batch: Batch) {
-        let Batch { writes, claims, next_run, is_awaited, must_sync, is_last } = batch;
+        let Batch { writes, claims, after_save, next_run, is_awaited, must_sync, is_last } = batch;
         let has_news = !writes.is_empty() || !claims.is_empty();
         if let Some((set, _)) = &writes.job_set
             && !Arc::ptr_eq(set, &self.file.jobs)
@@ -205,6 +208,10 @@ impl Writer {
             let _ = noted.and_then(|()| if must_sync { self.lock.sync() } else { Ok(()) });
         }
         claims.into_iter().for_each(|run| (self.notify)(StoreEvent::Claimed { run, synced }));
+        self.after_save.extend(after_save);
+        if synced {
+            mem::take(&mut self.after_save).into_iter().for_each(|action| action());
+        }
 
         // Output is not kept for a later batch: it must not take the room that records need.
         let lost = |unsaved: &NewOutput| match synced {

@@ -2,15 +2,16 @@
 
 #![allow(unsafe_code)]
 
+pub mod children;
 pub mod clock_steps;
 pub mod descriptors;
-pub mod init;
 pub mod memory;
-pub mod orphans;
+pub mod own_program;
 pub mod procfs;
 pub mod program;
 pub mod signals;
 pub mod spawn;
+pub mod unix_socket;
 pub mod user;
 pub mod variables;
 pub mod writers;

@@ -1,5 +1,7 @@
 //! What `/proc` says about processes.
 
+use std::fs::File;
+use std::io::Read;
 use std::sync::LazyLock;
 
 /// The `/proc` of an outer PID namespace gives our ids to other processes.
@@ -22,7 +24,10 @@ pub fn stat(pid: i32) -> Option<Stat> {
     if !*IS_OUR_OWN {
         return None;
     }
-    parse_stat(&std::fs::read(format!("/proc/{pid}/stat")).ok()?)
+    // The fields that we need come early, and a scan reads thousands of these files.
+    let mut line = [0; 512];
+    let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut line).ok()?;
+    parse_stat(&line[..length])
 }
 
 fn parse_stat(line: &[u8]) -> Option<Stat> {
@@ -40,11 +45,18 @@ fn parse_stat(line: &[u8]) -> Option<Stat> {
     })
 }
 
-/// Every process that can be seen; none where we have no `/proc` of our own.
-pub fn processes() -> Vec<(i32, Stat)> {
+/// The wanted processes that can be seen; none where we have no `/proc` of our own.
+pub fn processes(is_wanted: impl Fn(i32) -> bool) -> Vec<(i32, Stat)> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten();
     let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    pids.filter_map(|pid| Some((pid, stat(pid)?))).collect()
+    pids.filter(|&pid| is_wanted(pid)).filter_map(|pid| Some((pid, stat(pid)?))).collect()
+}
+
+/// The time in the unit of [`Stat::start_ticks`].
+pub fn ticks_since_boot() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let rate = rustix::param::clock_ticks_per_second();
+    now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
 }
 
 /// Names this boot, within which process ids and start times can be compared.

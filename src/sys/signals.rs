@@ -10,8 +10,6 @@ impl SignalSet {
         Self::filled_with(0)
     }
 
-    /// Unlike `sigfillset`, this includes the C library's own signals, which glibc's
-    /// `posix_spawn` would otherwise leave ignored in the child.
     pub fn full() -> Self {
         Self::filled_with(0xff)
     }
@@ -25,14 +23,22 @@ impl SignalSet {
         })
     }
 
-    pub fn without(mut self, signal: i32) -> Self {
+    pub fn with(mut self, signal: i32) -> Self {
         // SAFETY: the set is initialised.
-        unsafe { libc::sigdelset(&raw mut self.0, signal) };
+        unsafe { libc::sigaddset(&raw mut self.0, signal) };
         self
     }
 
     pub fn as_ptr(&self) -> *const libc::sigset_t {
         &raw const self.0
+    }
+
+    /// Adds this to the calling thread's mask, and returns the old one.
+    pub fn block(&self) -> Self {
+        let mut old = Self::empty();
+        // SAFETY: both sets are initialised.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, self.as_ptr(), &raw mut old.0) };
+        old
     }
 
     /// Makes this the calling thread's mask.
@@ -48,6 +54,29 @@ pub fn reset_inherited() {
     SignalSet::empty().block_only();
     // SAFETY: the default disposition runs none of our code.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
+/// Leaves the calling thread deaf to everything but `KILL` and `STOP`.
+pub fn block_all() {
+    SignalSet::full().block();
+}
+
+/// From now on these signals wait for the program that the main thread is about to `exec`. Call it
+/// on that thread.
+pub fn defer_across_exec(signals: &[i32]) {
+    extern "C" fn on_other_thread(signal: i32) {
+        raise_on_main_thread(signal);
+    }
+    block_all();
+    for &signal in signals {
+        // SAFETY: the handler makes only system calls that are safe in one.
+        unsafe { libc::signal(signal, on_other_thread as *const () as libc::sighandler_t) };
+    }
+}
+
+pub fn raise_on_main_thread(signal: i32) {
+    // SAFETY: these calls touch no memory. The main thread's id is that of the process.
+    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::getpid(), signal) };
 }
 
 /// Makes a write past `ulimit -f` fail, like one to a full disk, rather than end the process.

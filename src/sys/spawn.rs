@@ -1,153 +1,265 @@
-//! Starting and reaping a child.
+//! Starting a child: fork, set it up, and replace it with its program.
 //!
-//! `std::process::Command` forks to start a session, which takes longer the larger we are, and it
-//! passes on the signal mask and ignored signals. `posix_spawn` does neither.
+//! `posix_spawn` would be a tenth of a millisecond faster. But its child shares our memory up to
+//! the `exec`, so Linux counts all that we have resident in the child's peak; and it cannot change
+//! the user, the niceness or a limit.
 
-use std::ffi::CStr;
-use std::io;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::{self, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
-use std::time::Duration;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitOptions};
 
-use super::signals::SignalSet;
+use super::signals::{self, SignalSet};
 
+/// The child makes only system calls, from a few small frames.
+const STACK_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Default)]
 pub struct Spawn<'a> {
-    pub program: &'a CStr,
+    /// Tried in turn, as `execvp` does with the folders of `PATH`.
+    pub programs: &'a [&'a CStr],
     pub arguments: &'a [&'a CStr],
     pub environment: &'a [&'a CStr],
-    pub dir: Option<&'a CStr>,
     /// Standard input, output and error, all numbered above 2. `None` passes ours on, and with
     /// them the indifference to a hang-up that `nohup` may have given us.
     pub stdio: Option<[BorrowedFd<'a>; 3]>,
     pub new_session: bool,
+    pub nice: Option<i8>,
+    /// Only for a process with no other threads: the C library would wait for them to change too.
+    pub identity: Option<&'a Identity>,
+    pub dir: Option<&'a CStr>,
+    /// In bytes of private writable memory. Runtimes such as Go's and Java's reserve far more
+    /// address space than they use, so that is not what is limited.
+    pub memory_limit: Option<u64>,
+}
+
+/// Who a process runs as.
+pub struct Identity {
+    pub user: u32,
+    pub group: u32,
+    pub groups: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::FromRepr)]
+#[repr(u32)]
+pub enum SpawnStep {
+    Fork,
+    Nice,
+    User,
+    Dir,
+    MemoryLimit,
+    Exec,
+}
+
+#[derive(Debug)]
+pub struct SpawnError {
+    pub step: SpawnStep,
+    /// Which of the programs could not be run.
+    pub program: usize,
+    pub source: io::Error,
+}
+
+impl From<io::Error> for SpawnError {
+    fn from(source: io::Error) -> Self {
+        Self { step: SpawnStep::Fork, program: 0, source }
+    }
+}
+
+/// What the child works from, in the forms that the C library takes.
+///
+/// The child may not allocate, since another thread can hold the allocator's lock at the fork. It
+/// also calls as little of our code as it can: each part that it touches counts in its peak memory.
+struct Child {
+    programs: *const *const c_char,
+    arguments: *const *const c_char,
+    environment: *const *const c_char,
+    stdio: Option<[c_int; 3]>,
+    new_session: bool,
+    nice: Option<i8>,
+    /// The user, the group, and all groups with their count.
+    identity: Option<(u32, u32, *const u32, usize)>,
+    dir: Option<*const c_char>,
+    memory_limit: Option<libc::rlimit>,
+    keeps_hang_up_ignored: bool,
+    no_signals: *const libc::sigset_t,
+    last_signal: c_int,
+    /// Closed by a successful `exec`, and otherwise told why not.
+    failure: c_int,
 }
 
 impl Spawn<'_> {
-    pub fn start(&self) -> io::Result<Pid> {
-        let (mut action_memory, mut attribute_memory) =
-            (MaybeUninit::uninit(), MaybeUninit::uninit());
-        let actions = FileActions::new(&mut action_memory)?;
-        for (source, target) in self.stdio.iter().flatten().zip(0..) {
-            // SAFETY: the actions are initialised.
-            check(unsafe {
-                libc::posix_spawn_file_actions_adddup2(actions.0, source.as_raw_fd(), target)
-            })?;
-        }
-        if let Some(dir) = self.dir {
-            // SAFETY: the actions are initialised, and the path is copied.
-            check(unsafe { libc::posix_spawn_file_actions_addchdir_np(actions.0, dir.as_ptr()) })?;
-        }
-        let to_reset = match self.stdio {
-            Some(_) => SignalSet::full(),
-            None => SignalSet::full().without(libc::SIGHUP),
+    /// Returns once the program is running.
+    pub fn start(&self) -> Result<Pid, SpawnError> {
+        let (mut reader, writer) = io::pipe()?;
+        let [programs, arguments, environment] =
+            [self.programs, self.arguments, self.environment].map(pointers);
+        let no_signals = SignalSet::empty();
+        let limit = |bytes: u64| bytes.min(libc::RLIM_INFINITY as _) as libc::rlim_t;
+        let child = Child {
+            programs: programs.as_ptr(),
+            arguments: arguments.as_ptr(),
+            environment: environment.as_ptr(),
+            stdio: self.stdio.map(|streams| streams.map(|stream| stream.as_raw_fd())),
+            new_session: self.new_session,
+            nice: self.nice,
+            identity: self
+                .identity
+                .map(|it| (it.user, it.group, it.groups.as_ptr(), it.groups.len())),
+            dir: self.dir.map(CStr::as_ptr),
+            memory_limit: self
+                .memory_limit
+                .map(limit)
+                .map(|it| libc::rlimit { rlim_cur: it, rlim_max: it }),
+            keeps_hang_up_ignored: self.stdio.is_none() && signals::is_ignored(libc::SIGHUP),
+            no_signals: no_signals.as_ptr(),
+            last_signal: libc::SIGRTMAX(),
+            failure: writer.as_raw_fd(),
         };
-        let attributes = Attributes::new(&mut attribute_memory, &to_reset, self.new_session)?;
-        let (arguments, environment) = (pointers(self.arguments), pointers(self.environment));
+        let mut stack = MaybeUninit::<[u128; STACK_BYTES / 16]>::uninit();
+        // Our handlers must not run in the child.
+        let mask = SignalSet::full().block();
+        // SAFETY: the child gets a copy of our memory, so `child` and the stack stay valid for it.
+        // Unlike `fork`, `clone` leaves the C library's state alone, and so copies fewer pages.
+        let pid = unsafe {
+            let (top, child) = (stack.as_mut_ptr().add(1), &raw const child);
+            libc::clone(run_child, top.cast(), libc::SIGCHLD, child.cast_mut().cast())
+        };
+        let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error);
+        mask.block_only();
+        let pid = pid?;
+        drop(writer);
 
-        let _limit = super::descriptors::hold_inherited_limit();
-        let mut pid = 0;
-        // SAFETY: both arrays end in null and point to C strings that outlive the call.
-        check(unsafe {
-            libc::posix_spawn(
-                &raw mut pid,
-                self.program.as_ptr(),
-                actions.0,
-                attributes.0,
-                arguments.as_ptr(),
-                environment.as_ptr(),
-            )
-        })?;
-        Pid::from_raw(pid).ok_or_else(|| io::Error::other("the child has no id"))
+        let mut failure = [[0; 4]; 3];
+        if reader.read_exact(failure.as_flattened_mut()).is_err() {
+            return Ok(pid);
+        }
+        // It fails only if the kernel reaps for us.
+        let _ =
+            rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::empty()));
+        let [step, program, errno] = failure.map(u32::from_ne_bytes);
+        Err(SpawnError {
+            step: SpawnStep::from_repr(step).unwrap_or(SpawnStep::Exec),
+            program: program as usize,
+            source: io::Error::from_raw_os_error(errno as i32),
+        })
     }
 }
 
-fn pointers(strings: &[&CStr]) -> Vec<*mut libc::c_char> {
-    strings.iter().map(|string| string.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
+extern "C" fn run_child(child: *mut c_void) -> c_int {
+    // SAFETY: `Spawn::start` passes a `Child` whose pointers are valid, and `failure` is 12 bytes.
+    unsafe {
+        let child = &*(child as *const Child);
+        let (step, (program, errno)) = match child.set_up() {
+            Some(step) => (step, (0, *libc::__errno_location())),
+            None => (SpawnStep::Exec, child.exec()),
+        };
+        let failure = [step as u32, program, errno as u32];
+        libc::write(child.failure, &raw const failure as *const c_void, 12);
+    }
+    127
 }
 
-fn check(code: libc::c_int) -> io::Result<()> {
-    if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) }
-}
-
-/// Borrows its memory, since POSIX does not promise that the value can be moved.
-struct FileActions<'a>(&'a mut libc::posix_spawn_file_actions_t);
-
-impl<'a> FileActions<'a> {
-    fn new(memory: &'a mut MaybeUninit<libc::posix_spawn_file_actions_t>) -> io::Result<Self> {
-        // SAFETY: the memory is only read after `init` has succeeded on it.
+impl Child {
+    /// Returns the step that failed.
+    fn set_up(&self) -> Option<SpawnStep> {
+        // SAFETY: these calls only read what the parent has built, which is valid in our copy.
         unsafe {
-            check(libc::posix_spawn_file_actions_init(memory.as_mut_ptr()))?;
-            Ok(Self(memory.assume_init_mut()))
+            if self.new_session && libc::setsid() == -1 {
+                return Some(SpawnStep::Fork);
+            }
+            if let Some([input, output, error]) = self.stdio
+                && (libc::dup2(input, 0) | libc::dup2(output, 1) | libc::dup2(error, 2)) < 0
+            {
+                return Some(SpawnStep::Fork);
+            }
+            // Before the user changes: only root may lower niceness.
+            if let Some(nice) = self.nice
+                && libc::setpriority(libc::PRIO_PROCESS, 0, nice as c_int) != 0
+            {
+                return Some(SpawnStep::Nice);
+            }
+            if let Some((user, group, groups, count)) = self.identity
+                && (libc::setgroups(count, groups) != 0
+                    || libc::setgid(group) != 0
+                    || libc::setuid(user) != 0)
+            {
+                return Some(SpawnStep::User);
+            }
+            // After it has changed, so that root's permissions do not apply.
+            if let Some(dir) = self.dir
+                && libc::chdir(dir) != 0
+            {
+                return Some(SpawnStep::Dir);
+            }
+            if let Some(limit) = &self.memory_limit
+                && libc::setrlimit(libc::RLIMIT_DATA, limit) != 0
+            {
+                return Some(SpawnStep::MemoryLimit);
+            }
         }
+        self.reset_signals();
+        None
     }
-}
 
-impl Drop for FileActions<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the actions are initialised, and never used again.
-        unsafe { libc::posix_spawn_file_actions_destroy(self.0) };
-    }
-}
-
-struct Attributes<'a>(&'a mut libc::posix_spawnattr_t);
-
-impl<'a> Attributes<'a> {
-    fn new(
-        memory: &'a mut MaybeUninit<libc::posix_spawnattr_t>,
-        to_reset: &SignalSet,
-        new_session: bool,
-    ) -> io::Result<Self> {
-        let clean_signals = (libc::POSIX_SPAWN_SETSIGMASK | libc::POSIX_SPAWN_SETSIGDEF) as i16;
-        let session = if new_session { libc::POSIX_SPAWN_SETSID } else { 0 };
-        // SAFETY: the memory is only read after `init` has succeeded on it; the sets are copied.
+    fn reset_signals(&self) {
+        // Zeroes are the default disposition in every layout of the kernel's `sigaction`.
+        let default_action = [0_u64; 8];
+        let (mut signal, set_size) = (self.last_signal, (self.last_signal as usize + 1) / 8);
+        // SAFETY: the action and the set are initialised, and the old ones are not asked for.
         unsafe {
-            check(libc::posix_spawnattr_init(memory.as_mut_ptr()))?;
-            let attributes = Self(memory.assume_init_mut());
-            check(libc::posix_spawnattr_setsigmask(attributes.0, SignalSet::empty().as_ptr()))?;
-            check(libc::posix_spawnattr_setsigdefault(attributes.0, to_reset.as_ptr()))?;
-            check(libc::posix_spawnattr_setflags(attributes.0, clean_signals | session))?;
-            Ok(attributes)
+            while signal > 0 {
+                if signal != libc::SIGHUP || !self.keeps_hang_up_ignored {
+                    // The C library would refuse its own two, which can be inherited ignored.
+                    libc::syscall(
+                        libc::SYS_rt_sigaction,
+                        signal,
+                        &default_action,
+                        0_usize,
+                        set_size,
+                    );
+                }
+                signal -= 1;
+            }
+            libc::syscall(
+                libc::SYS_rt_sigprocmask,
+                libc::SIG_SETMASK,
+                self.no_signals,
+                0_usize,
+                set_size,
+            );
+        }
+    }
+
+    /// Returns only if no program can be run, with the number and the error of the likeliest.
+    fn exec(&self) -> (u32, c_int) {
+        let (mut number, mut failure) = (0, (0, libc::ENOENT));
+        // SAFETY: the three arrays end in null, and point to C strings.
+        unsafe {
+            loop {
+                let program = *self.programs.add(number as usize);
+                if program as usize == 0 {
+                    return failure;
+                }
+                libc::execve(program, self.arguments, self.environment);
+                match *libc::__errno_location() {
+                    libc::EACCES => failure = (number, libc::EACCES),
+                    libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ELOOP => {}
+                    errno => return (number, errno),
+                }
+                number += 1;
+            }
         }
     }
 }
 
-impl Drop for Attributes<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the attributes are initialised, and never used again.
-        unsafe { libc::posix_spawnattr_destroy(self.0) };
-    }
+pub(super) fn pointers(strings: &[&CStr]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
-/// How a child ended, and what it used together with the descendants that it waited for.
-pub struct Reaped {
-    pub status: std::process::ExitStatus,
-    pub cpu: Duration,
-    pub max_rss_kb: u64,
-    pub preemptions: u64,
-}
-
-/// Waits for the child `pid`, after which its id can be reused.
-pub fn reap(pid: Pid) -> io::Result<Reaped> {
-    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
-    // SAFETY: both pointers are valid for the call.
-    while unsafe { libc::wait4(pid.as_raw_pid(), &raw mut status, 0, usage.as_mut_ptr()) } == -1 {
-        let error = io::Error::last_os_error();
-        if error.kind() != io::ErrorKind::Interrupted {
-            return Err(error);
-        }
-    }
-    // SAFETY: `rusage` is all integers, and it was zeroed.
-    let usage = unsafe { usage.assume_init() };
-    let duration = |time: libc::timeval| {
-        Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
-    };
-    Ok(Reaped {
-        status: std::os::unix::process::ExitStatusExt::from_raw(status),
-        cpu: duration(usage.ru_utime) + duration(usage.ru_stime),
-        max_rss_kb: usage.ru_maxrss as u64,
-        preemptions: usage.ru_nivcsw as u64,
-    })
+/// For the fields of a [`Spawn`].
+pub fn borrowed(strings: &[std::ffi::CString]) -> Vec<&CStr> {
+    strings.iter().map(|string| string.as_c_str()).collect()
 }

@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr;
 
+use super::spawn::Identity;
+
 #[derive(Clone, Debug)]
 pub struct User {
     pub name: OsString,
@@ -68,14 +70,24 @@ fn query(
     }
 }
 
-/// Takes on the user's groups and ids, for good.
-pub fn become_user(user: &User) -> io::Result<()> {
-    let name = CString::new(user.name.as_bytes())?;
-    // SAFETY: the name is a C string that outlives the call; the other calls touch no memory.
-    let changed = unsafe {
-        libc::initgroups(name.as_ptr(), user.gid) == 0
-            && libc::setgid(user.gid) == 0
-            && libc::setuid(user.uid) == 0
-    };
-    if changed { Ok(()) } else { Err(io::Error::last_os_error()) }
+impl User {
+    /// Its ids, with every group that it belongs to.
+    pub fn identity(&self) -> io::Result<Identity> {
+        let name = CString::new(self.name.as_bytes())?;
+        let mut groups = vec![0; 32];
+        loop {
+            let mut count = groups.len() as libc::c_int;
+            // SAFETY: the name is a C string, and `count` is the length of `groups`.
+            let found = unsafe {
+                libc::getgrouplist(name.as_ptr(), self.gid, groups.as_mut_ptr(), &raw mut count)
+            };
+            let has_grown = count as usize > groups.len();
+            groups.resize(count as usize, 0);
+            if found >= 0 {
+                return Ok(Identity { user: self.uid, group: self.gid, groups });
+            } else if !has_grown {
+                return Err(io::Error::other("cannot list its groups"));
+            }
+        }
+    }
 }

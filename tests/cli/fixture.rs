@@ -314,6 +314,9 @@ pub fn is_alive(pid: impl std::fmt::Display) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
+/// Shell text for the daemon's id, in a job: its keeper is a child of the daemon's fork server.
+pub const DAEMON_PID: &str = r#"$(cut -d" " -f4 /proc/$(cut -d" " -f4 /proc/$PPID/stat)/stat)"#;
+
 /// Shell text that waits until the test has made a file of this name, or has ended.
 pub fn until_file(name: &str) -> String {
     format!("until [ -e {name} ] || [ ! -d \"$PWD\" ]; do sleep 0.02; done")
@@ -323,6 +326,13 @@ pub fn until_file(name: &str) -> String {
 #[track_caller]
 pub fn await_death(pid: impl std::fmt::Display) {
     eventually("a process to die", || (!is_alive(&pid)).then_some(()));
+}
+
+/// Kills a process whose id a job has told, and waits until it is dead.
+#[track_caller]
+pub fn kill_by_id(pid: &str) {
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    await_death(pid);
 }
 
 impl Folder {

@@ -95,13 +95,25 @@ fn it_waits_for_a_delay_a_time_or_a_time_of_day() {
 #[test]
 fn a_timeout_stops_the_whole_tree_and_gives_124() {
     let folder = Folder::new();
-    let script = "trap '' TERM; setsid sleep 999 & echo $!; wait";
+    let script = "trap '' TERM; (setsid sleep 999 & echo $!); sleep 999";
     // On a busy machine the time may be up before the child exists.
     let ran = eventually("a child", || {
         let ran = Ran::of(&mut once(&folder, "--timeout 300ms --kill-after 100ms", script));
         Some(ran.with_status(124)).filter(|ran| !ran.stdout.is_empty())
     });
     assert!(ran.stderr.contains("timed out") && !is_alive(ran.stdout.trim()));
+}
+
+#[test]
+fn a_timeout_spares_what_an_earlier_attempt_left_behind() {
+    let folder = Folder::new();
+    let script =
+        "[ -e left ] && exec sleep 999; setsid sleep 999 >&- 2>&- & echo $! > left; exit 1";
+    let flags = "--timeout 2s --retries 1 --retry-delay 1ms";
+    Ran::of(&mut once(&folder, flags, script)).with_status(124);
+    let left = folder.await_file("left");
+    assert!(is_alive(&left));
+    folder.shell(&format!("kill {left}")).status().unwrap();
 }
 
 #[test]

@@ -74,14 +74,15 @@ fn other_bytes_pass_through_as_text_and_are_replaced_in_json_and_no_line_is_glue
 
 #[test]
 fn a_gigabyte_with_no_newline_is_cut_into_lines_in_flat_memory() {
-    let script = "head -c 1073741824 /dev/zero; grep VmHWM /proc/$PPID/status > peak";
+    let statuses = format!("/proc/$PPID/status /proc/{}/status", crate::fixture::DAEMON_PID);
+    let script = &format!("head -c 1073741824 /dev/zero; grep -h VmHWM {statuses} > peak");
     let folder = Folder::with_jobs(&job("a", script, ""));
     let counts = Ran::of(&mut folder.shell("$0 run | wc -lc")).stdout;
     let counts: Vec<usize> = counts.split_whitespace().map(|it| it.parse().unwrap()).collect();
     let frame = "2027-01-01T00:00:00.000Z [a] \n".len();
     assert_eq!(counts, [1 << 14, (1 << 30) + (frame << 14)]);
-    let peak_kb: u32 = folder.read("peak").split_whitespace().nth(1).unwrap().parse().unwrap();
-    assert!(peak_kb < 100_000, "{peak_kb}");
+    let peaks = Vec::from_iter(folder.read("peak").split_whitespace().flat_map(str::parse::<u32>));
+    assert!(peaks.len() == 2 && peaks.iter().sum::<u32>() < 100_000, "{peaks:?}");
 }
 
 #[test]

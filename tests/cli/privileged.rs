@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::fixture::{
-    BINARY, Daemon, Folder, Ran, Signal, eventually, frequent_job, job, texts, until_file,
+    BINARY, Daemon, Folder, Ran, Signal, eventually, frequent_job, is_alive, job, texts, until_file,
 };
 
 /// `taskpool run`, found on `PATH` as a container's entry point is, and the outer id of that PID 1.
@@ -38,9 +38,11 @@ fn as_pid_1_no_exit_status_is_stolen_and_no_zombie_remains() {
     let folder = Folder::with_jobs(&(runs + "[jobs.stay]\nmanual = true\ncommand = 'true'"));
     let (mut daemon, init) = as_pid_1(&folder, "--mount-proc");
     assert!(daemon.until(1000, "finished", None).iter().all(|ending| ending["exit_code"] == 7));
-    let only_child = |parent| <[i32; 1]>::try_from(children_of(parent)).ok();
-    let [scheduler] = eventually("orphans to be reaped", || only_child(init.as_raw_pid()));
-    assert_eq!(children_of(scheduler), [0; 0]);
+    eventually("nothing but the fork server and idle keepers to be left", || {
+        let [server] = children_of(init.as_raw_pid()).try_into().ok()?;
+        let is_idle = |keeper: i32| is_alive(keeper) && children_of(keeper).is_empty();
+        (is_alive(server) && children_of(server).into_iter().all(is_idle)).then_some(())
+    });
     rustix::process::kill_process(init, Signal::TERM).unwrap();
     assert_eq!(daemon.wait(), Some(0));
 }
@@ -60,6 +62,18 @@ fn as_pid_1_it_stops_jobs_whether_or_not_proc_is_its_own() {
         folder.write("go", "");
         assert_eq!(daemon.wait(), Some(0));
     }
+}
+
+#[test]
+#[ignore = "needs root, for a PID namespace"]
+fn as_pid_1_it_restarts_under_a_running_job() {
+    let script = format!("echo in; {}; exit 7", until_file("go"));
+    let folder = Folder::with_jobs(&job("a", &script, ""));
+    let (mut daemon, _) = as_pid_1(&folder, "--mount-proc");
+    daemon.next("output", "a");
+    assert_eq!(folder.taskpool(&["restart", "--json"]).json()["pid"], 1);
+    folder.write("go", "");
+    assert_eq!(daemon.next("finished", "a")["exit_code"], 7);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A run's processes: where the run ends, what a stop reaches, and running short of resources.
 
 use crate::fixture::{
-    Daemon, Folder, Signal, await_death, frequent_job, is_alive, job, texts, until_file,
+    BINARY, Daemon, Folder, Signal, await_death, frequent_job, is_alive, job, texts, until_file,
 };
 
 /// A program that prints its id and stays.
@@ -35,6 +35,11 @@ fn a_stop_reaches_the_whole_tree_without_needing_to_kill() {
         ("another-session", format!("setsid {STAYS} & wait")),
         ("orphan", format!("({STAYS} &); sleep 999")),
         ("orphan-in-another-group", format!("(timeout 999 {STAYS} &); sleep 999")),
+        ("orphan-in-another-session", format!("(setsid {STAYS} &); sleep 999")),
+        (
+            "orphan-of-once",
+            format!("{BINARY} once -- sh -c \"(setsid sleep 999 & echo \\$!)\"; sleep 999"),
+        ),
         ("stopped", "sleep 999 & kill -STOP $!; echo $!; kill -STOP $$".to_owned()),
         ("pipeline", format!("{STAYS} | cat | cat")),
     ];
@@ -57,6 +62,27 @@ fn a_descendant_that_outlasts_its_stopped_leader_keeps_the_run_going_until_it_is
     daemon.signal(Signal::QUIT);
     assert!(daemon.next("finished", "deaf")["duration_ms"].as_f64() >= Some(200.0));
     assert!(!is_alive(pid));
+}
+
+#[test]
+fn a_stop_spares_what_an_earlier_run_on_the_same_worker_left_behind() {
+    let leaver = job("leaver", "setsid sleep 999 > /dev/null 2>&1 & echo $!", "");
+    let folder = Folder::with_jobs(&(leaver + &job("slow", "sleep 999", "timeout = '50ms'")));
+    let daemon = folder.run_to_end(&["--workers", "1"]);
+    assert_eq!(daemon.ending("slow")["outcome"], "timeout");
+    let left = &daemon.lines("leaver")[0];
+    assert!(is_alive(left));
+    folder.shell(&format!("kill {left}")).status().unwrap();
+}
+
+#[test]
+fn peak_memory_is_the_jobs_own() {
+    let hog = job("hog", "dd if=/dev/zero of=/dev/null bs=32M count=1", "");
+    let toml = hog + &job("small", "/bin/true", "") + &job("nice", "/bin/true", "nice = 5");
+    let daemon = Folder::with_jobs(&toml).run_to_end(&["--workers", "1"]);
+    let peak = |job| daemon.ending(job)["max_rss_kb"].as_u64().unwrap();
+    assert!(peak("hog") > 32_000, "{}", peak("hog"));
+    assert!(peak("small").max(peak("nice")) < 4_000, "{} {}", peak("small"), peak("nice"));
 }
 
 #[test]

@@ -31,7 +31,8 @@ fn programs() -> Folder {
     for name in ["args", "echo", "cd", "if", "wait", "-x", "A=1", "shadowed"] {
         folder.write_executable(&format!("bin/{name}"), prints_arguments);
     }
-    let environment = "#!/bin/sh\nPATH=/usr/bin:/bin\ntr '\\0' '\\n' </proc/$$/environ | grep -v ^TASKPOOL_ | sort";
+    // Each worker has its own keeper, and so its own `PPID`.
+    let environment = "#!/bin/sh\nPATH=/usr/bin:/bin\ntr '\\0' '\\n' </proc/$$/environ | grep -v ^TASKPOOL_ | sed 's/^PPID=[0-9][0-9]\\+$/PPID=keeper/' | sort";
     folder.write_executable("bin/environment", environment);
     folder.write_executable("bin/status", "#!/bin/sh\nexit $1\n");
     folder.write_executable("bin/dies", "#!/bin/sh\nkill -$1 $$\n");

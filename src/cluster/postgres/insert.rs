@@ -24,6 +24,19 @@ const ADD_PIECES: &str = "
         (cluster, job, number, run, attempt, position, time, is_stderr, bytes)
     SELECT $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9)";
 
+/// The same, less whatever comes before the end of the attempt's stored output.
+const ADD_NEW_PIECES: &str = "
+    INSERT INTO taskpool_output
+        (cluster, job, number, run, attempt, position, time, is_stderr, bytes)
+    SELECT $1, job, number, run, attempt, greatest(position, stored), time, is_stderr,
+           substring(bytes FROM greatest(stored - position, 0)::int + 1)
+    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9)
+             AS new (job, number, run, attempt, position, time, is_stderr, bytes),
+         coalesce((SELECT old.position + length(old.bytes) FROM taskpool_output AS old
+                   WHERE (old.cluster, old.run, old.attempt) = ($1, new.run, new.attempt)
+                   ORDER BY old.number DESC LIMIT 1), 0) AS stored
+    WHERE position + length(bytes) > stored";
+
 /// The piece that reaches out of the middle keeps the lines that begin beyond it.
 const TRIM_MIDDLE: &str = r"
     UPDATE taskpool_output AS piece
@@ -104,7 +117,9 @@ impl<'a> HistoryInsert<'a> {
                 .column(&entries, |&(entry, _)| Json(entry.clone()))
         }));
         statements.extend((!pieces.is_empty()).then(|| {
-            (db.statement(ADD_PIECES).column(&pieces, |(output, ..)| output.job.name().to_owned()))
+            let is_repeated = pieces.iter().any(|(output, ..)| output.is_repeated);
+            let sql = if is_repeated { ADD_NEW_PIECES } else { ADD_PIECES };
+            (db.statement(sql).column(&pieces, |(output, ..)| output.job.name().to_owned()))
                 .column(&pieces, |&(.., number)| number)
                 .column(&pieces, |(output, ..)| output.run.0.cast_signed())
                 .column(&pieces, |(output, ..)| i64::from(output.attempt))

@@ -12,7 +12,7 @@ use super::pruning::PruningThread;
 use crate::cluster::file::rules_digest;
 use crate::cluster::identity;
 use crate::control::{NodeState, NodeStatus};
-use crate::job::Job;
+use crate::job::{Attempt, Job};
 use crate::policy::{JobState, NodeId};
 use crate::schedule::{Time, stable_hash};
 
@@ -214,6 +214,15 @@ impl Database {
         let [rows] =
             self.connection.transact([self.connection.statement(sql).column(nodes, |it| it.0)])?;
         rows.iter().map(named_state).collect()
+    }
+
+    /// Whether the history has the true end of this attempt.
+    pub fn has_end_of(&mut self, attempt: &Attempt) -> Result<bool, ClusterError> {
+        let sql = "SELECT 1 FROM taskpool_history
+                   WHERE (cluster, job, run, attempt) = ($1, $2, $3, $4) AND outcome <> 'lost'";
+        let select = self.connection.statement(sql).bind(attempt.job.name().to_owned());
+        let select = select.bind(attempt.run.0.cast_signed()).bind(i64::from(attempt.number));
+        Ok(self.connection.transact([select])?.iter().any(|rows| !rows.is_empty()))
     }
 
     /// Has jobs work out their next instants again: all of this node's, or those ahead of the clock.

@@ -17,7 +17,7 @@ pub use self::scheduler::Start;
 use self::signals::SignalListener;
 use super::{StartError, cannot};
 use crate::job::{Retry, Stopping};
-use crate::sys;
+use crate::sys::{self, children::Subreaper};
 
 pub struct Config {
     pub words: Vec<OsString>,
@@ -30,16 +30,14 @@ pub struct Config {
 /// Runs the command, and returns the status to exit with.
 pub fn run(config: Config) -> Result<u8, StartError> {
     let Config { words, start, stopping, retry, lock } = config;
-    sys::init::split_if_pid_1().map_err(cannot("start under PID 1"))?;
     sys::signals::reset_inherited();
     let on_terminal = File::open("/dev/tty").is_ok();
-    // On a terminal the command gets no session of its own, so a timeout can find the processes
-    // that it orphans only if they become our children.
-    let adopts_orphans = on_terminal && stopping.timeout.is_some();
-    let signals = SignalListener::new(adopts_orphans).map_err(cannot("listen for signals"))?;
+    let reaper = Subreaper::new().map_err(cannot("watch the command"))?;
+    let signals = SignalListener::new().map_err(cannot("listen for signals"))?;
 
     let mut exit = ExitReporter::new(&words, signals.interruption());
-    let runner = CommandRunner::new(words, on_terminal, signals.interruption(), lock);
+    let runner = CommandRunner::new(words, on_terminal, reaper, signals.interruption(), lock)
+        .map_err(cannot("watch the command"))?;
     scheduler::run(start, stopping, retry, runner, signals, &mut exit)?;
     Ok(exit.status())
 }

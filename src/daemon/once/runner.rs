@@ -2,18 +2,24 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::sync::OnceLock;
+use std::io;
+use std::sync::{Arc, OnceLock};
 
 use super::exit::NOT_RUN;
 use super::lock::NamedLock;
 use super::signals::Interruption;
-use crate::daemon::workers::{AttemptContext, AttemptRunner, Unread};
+use crate::daemon::workers::{AttemptContext, AttemptResult, AttemptRunner};
 use crate::job::{Attempt, Ending};
 use crate::process::{Attach, LaunchRequest, Launcher, Program};
 use crate::scheduler::Input;
+use crate::sys::children::Subreaper;
+use crate::sys::descriptors::Wakeup;
 
 pub struct CommandRunner {
     launcher: Launcher,
+    /// `once` needs no keeper: it is the command's parent itself.
+    reaper: Subreaper,
+    wakeup: Arc<Wakeup>,
     words: Vec<OsString>,
     on_terminal: bool,
     interruption: Interruption,
@@ -26,17 +32,20 @@ impl CommandRunner {
     pub fn new(
         words: Vec<OsString>,
         on_terminal: bool,
+        reaper: Subreaper,
         interruption: Interruption,
         lock: Option<NamedLock>,
-    ) -> Self {
-        Self {
+    ) -> io::Result<Self> {
+        Ok(Self {
+            reaper,
+            wakeup: Arc::new(Wakeup::new()?),
             launcher: Launcher::new(),
             words,
             on_terminal,
             interruption,
             lock,
             held_lock: OnceLock::new(),
-        }
+        })
     }
 
     fn check_not_interrupted(&self) -> Result<(), Ending> {
@@ -63,10 +72,10 @@ impl CommandRunner {
 }
 
 impl AttemptRunner for CommandRunner {
-    fn run(&self, attempt: &Attempt, context: &AttemptContext) -> (Ending, bool) {
+    fn run(&self, attempt: &Attempt, context: &AttemptContext) -> Option<AttemptResult> {
         if let Err(ending) = self.check_not_interrupted().and_then(|()| self.take_lock()) {
             context.inbox.input(Input::Shutdown);
-            return (ending, false);
+            return Some(ending.into());
         }
         let request = LaunchRequest {
             program: Program::Words(&self.words),
@@ -74,12 +83,13 @@ impl AttemptRunner for CommandRunner {
             variables: &LaunchRequest::variables_of(attempt),
             attach: Attach::Inherited { on_terminal: self.on_terminal },
         };
-        match self.launcher.start(&request, &context.control) {
-            Ok(running) => {
-                let exit = running.supervise(&mut Unread);
-                (exit.ending, exit.was_stopped)
+        context.control.attach(Arc::clone(&self.wakeup));
+        match self.launcher.start(&request) {
+            Ok((running, _)) => {
+                let exit = running.wait(&context.control, &self.wakeup, &self.reaper);
+                Some(AttemptResult { stopped_as: exit.stopped_as, ..exit.ending.into() })
             }
-            Err(error) => (error.into_ending(), false),
+            Err(error) => Some(error.into_ending().into()),
         }
     }
 }

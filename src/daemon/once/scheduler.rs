@@ -48,7 +48,6 @@ pub fn run(
     let act = move |action| match action {
         SignalAction::Shutdown => inbox.input(Input::Shutdown),
         SignalAction::Forward(request) => inbox.post(Message::Forward(request)),
-        SignalAction::ReapOrphans => inbox.post(Message::ReapOrphans),
         SignalAction::RereadClock => inbox.input(Input::ClockChanged),
     };
     signals.start(act).map_err(cannot("listen for signals"))?;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use crate::daemon::system_events::SystemEvents;
 use crate::process::SignalRequest;
@@ -15,8 +15,6 @@ pub enum SignalAction {
     /// Start no further attempt.
     Shutdown,
     Forward(SignalRequest),
-    /// Call [`sys::orphans::reap`] on the main thread.
-    ReapOrphans,
     RereadClock,
 }
 
@@ -41,15 +39,11 @@ pub struct SignalListener {
 }
 
 impl SignalListener {
-    pub fn new(adopts_orphans: bool) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let mut signals = vec![SIGTERM, SIGINT, SIGQUIT, SIGHUP];
         // Under `nohup`, a hang-up must not reach the command.
         signals.retain(|&signal| signal != SIGHUP || !sys::signals::is_ignored(signal));
-        let mut others = vec![SIGUSR1, SIGUSR2];
-        if adopts_orphans {
-            sys::orphans::adopt();
-            others.push(SIGCHLD);
-        }
+        let others = [SIGUSR1, SIGUSR2];
         let events = SystemEvents::listen(&[&signals[..], &others].concat())?;
         let interruption = Interruption::default();
         for signal in signals {
@@ -80,7 +74,6 @@ impl SignalListener {
 
 fn interpret(info: &libc::siginfo_t, act: impl Fn(SignalAction)) {
     match info.si_signo {
-        SIGCHLD => act(SignalAction::ReapOrphans),
         signal @ (SIGUSR1 | SIGUSR2) => {
             act(SignalAction::Forward(SignalRequest::SignalLeader(signal)))
         }

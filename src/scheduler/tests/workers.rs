@@ -131,7 +131,7 @@ fn waiting_for_a_cpu_does_not_make_work_look_io_bound() {
             let (duration, cpu) = (span("10s"), span("1s"));
             let ending =
                 Ending { exit_code: Some(0), duration, cpu, preemptions, ..Ending::default() };
-            daemon.send(Input::Exited { run, ending, was_stopped: false });
+            daemon.send(Input::Exited { run, ending, stopped_as: None });
         }
         size(&daemon).workload
     };

@@ -185,6 +185,24 @@ impl Dispatcher {
         pool.inspect(|pool| _ = pool.await_termination(Duration::from_millis(500)));
     }
 
+    /// Waits until no try is going or due, for `timeout` at most.
+    pub fn await_tries(&self, timeout: Duration) {
+        let is_busy = |queues: &mut Queues| {
+            let mut lanes = queues.receivers.values().flat_map(|lanes| lanes.values());
+            lanes.any(|lane| lane.next_try(false).is_none_or(|time| time <= Instant::now()))
+        };
+        drop(self.try_ended.wait_timeout_while(self.lock(), timeout, is_busy));
+    }
+
+    /// Starts no more tries. Those that are going are left to it: a hook outlives the daemon.
+    pub fn detach(&self) {
+        let mut queues = self.lock();
+        let lanes =
+            queues.receivers.values_mut().flat_map(|it| it.extract_if(|_, it| !it.is_sending()));
+        Vec::from_iter(lanes).into_iter().for_each(|(_, lane)| queues.abandon(lane));
+        self.report_dropped(&mut queues);
+    }
+
     fn run_timer(self: Arc<Self>) {
         let mut queues = self.lock();
         while !queues.receivers.is_empty() {

@@ -124,6 +124,16 @@ impl AlertSink {
             .sum()
     }
 
+    /// Waits for the deliveries that are under way, for `timeout` at most.
+    pub fn await_tries(&self, timeout: std::time::Duration) {
+        self.dispatcher.await_tries(timeout);
+    }
+
+    /// Like [`Self::flush`], but at once, and it kills no hook.
+    pub fn detach(&self) {
+        self.dispatcher.detach();
+    }
+
     /// Waits for deliveries while they make progress. The rest stay in their store, or are dropped.
     pub fn flush(&self) {
         self.dispatcher.flush();

@@ -98,6 +98,13 @@ impl Console {
         self.queues().for_each(ConsoleQueue::hurry);
     }
 
+    /// Writes out what is queued, and gives a slow reader only a moment.
+    pub fn flush_in_a_hurry(&self) {
+        self.queues().for_each(ConsoleQueue::begin_flushing);
+        self.hurry();
+        self.flush();
+    }
+
     /// Writes out what is queued, for as long as the readers make progress.
     pub fn flush(&self) {
         self.stdout.flush();

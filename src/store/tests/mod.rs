@@ -135,7 +135,7 @@ impl TestStore {
     fn run(&mut self, job: &str, outcome: Outcome, time: Time, output: &[u8]) -> RunId {
         let attempt = self.accept(job);
         self.start(&attempt, 0);
-        self.store.recorder(&attempt).unwrap().write(Stream::Stdout, output);
+        self.store.recorder(&attempt).unwrap().write(stdout(0, output));
         self.finish(&attempt, outcome, time, None);
         attempt.run
     }
@@ -224,4 +224,8 @@ fn an_overflow_drops_and_counts_entries_but_keeps_the_cursor() {
     let dropped = StoreEvent::Dropped { what: "history entries", count: 9_998 };
     assert_eq!(test.events.recv().unwrap(), dropped);
     assert_eq!(test.restart(&[("a", 1)]).loaded.cursors, [Some(at(30_000))]);
+}
+
+fn stdout(position: u64, text: &[u8]) -> crate::history::Chunk<'_> {
+    crate::history::Chunk { position, time: chrono::Utc::now(), stream: Stream::Stdout, text }
 }

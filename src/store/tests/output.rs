@@ -15,7 +15,8 @@ fn the_first_and_last_whole_lines_are_kept_however_the_saves_fall() {
         let attempt = test.accept("a");
         let mut recorder = test.store.recorder(&attempt).unwrap();
         for (number, chunk) in lines.chunks(lines_per_chunk).enumerate() {
-            recorder.write(Stream::Stdout, chunk.concat().as_bytes());
+            recorder
+                .write(stdout((number * lines_per_chunk * 100) as u64, chunk.concat().as_bytes()));
             if number % chunks_per_save == 0 {
                 test.flush();
             }

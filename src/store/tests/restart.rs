@@ -46,30 +46,16 @@ fn only_a_clean_stop_is_recalled_as_one_and_no_run_id_comes_twice() {
 }
 
 #[test]
-fn unfinished_runs_survive_with_their_processes() {
-    let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
-    let pid = child.id() as i32;
-    let identity = (pid, crate::sys::procfs::stat(pid).unwrap().start_ticks);
+fn unfinished_runs_are_found_again_after_a_crash() {
     let mut test = TestStore::new(TWO, Retention::default());
     let [_waiting, running, retrying, _vanished] = ["a", "a", "a", "b"].map(|job| test.accept(job));
-    test.start(&running, pid);
+    test.start(&running, 77);
     test.finish(&retrying, Outcome::Failed, Utc::now(), Some(Duration::from_secs(1)));
     let test = test.crash(&[("a", 1)]);
-    child.kill().and_then(|()| child.wait()).unwrap();
 
-    let survivors = test.loaded.survivors.iter();
-    let found: Vec<_> = survivors
-        .map(|it| (it.run.0, it.attempt, it.start.map(|it| it.time), it.process))
-        .collect();
-    assert_eq!(
-        found,
-        [
-            (1, 1, None, None),
-            (2, 1, Some(at(7)), Some(identity)),
-            (3, 2, None, None),
-            (4, 1, None, None)
-        ]
-    );
+    let attempts = test.loaded.unfinished.iter().filter_map(|entry| entry.kind.attempt());
+    let found: Vec<_> = attempts.map(|it| (it.run.0, it.number, it.started)).collect();
+    assert_eq!(found, [(1, 1, None), (2, 1, Some(at(7))), (3, 2, None), (4, 1, None)]);
 }
 
 #[test]

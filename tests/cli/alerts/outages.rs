@@ -160,7 +160,8 @@ fn a_run_that_fails_after_its_job_was_removed_still_reaches_its_receiver() {
 
 /// Prints a credential, and then goes on until there is a file named `go`.
 pub fn talker(url: &str) -> String {
-    let script = Value::from(format!("echo $$ > pid; echo using $API_TOKEN; {}", until_file("go")));
+    let script =
+        Value::from(format!("echo $PPID > keeper; echo using $API_TOKEN; {}", until_file("go")));
     let env = "env = { API_TOKEN = 'hunter2-token' }";
     format!("[jobs.job]\nmanual = true\ncommand = {script}\n{env}\nwebhook = '{url}'\n")
 }
@@ -175,8 +176,7 @@ fn the_alert_for_a_lost_run_carries_its_stored_output_masked() {
     eventually("the output to be stored", is_stored);
     daemon.signal(Signal::KILL);
     daemon.wait();
-    folder.write("go", "");
-    crate::fixture::await_death(folder.await_file("pid"));
+    crate::fixture::kill_by_id(&folder.await_file("keeper"));
 
     let _daemon = folder.daemon(&[]);
     let alert = &webhook.accepted(1)[0];

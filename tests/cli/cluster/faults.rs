@@ -60,7 +60,9 @@ fn a_killed_nodes_run_is_lost_and_holds_its_slot_until_the_node_is_back() {
     site.folder.write("done", "");
     eventually("the slot to be free", || phase().is_null().then_some(()));
     site.ask(witness, &["trigger", "long", "--wait"]).with_status(0);
-    assert_eq!(site.until(witness, "long", 1, "outcome", "lost").len(), 1);
+    let outcomes =
+        site.history(witness, "long").into_iter().filter_map(|it| it.get("outcome").cloned());
+    assert_eq!(Vec::from_iter(outcomes), ["success"; 2]);
     site.audit(victim);
     assert_eq!(site.folder.read("alerts"), "failure\n");
 }
@@ -73,11 +75,12 @@ fn a_lost_run_gives_up_its_pool_when_its_timeout_has_passed() {
         ..Site::new(
             "pools.one.workers = 1
              defaults = { pool = 'one', timeout = '4s', kill_after = '1s' }
-             jobs.first = { manual = true, command = 'kill -9 $PPID' }
+             jobs.first = { manual = true, command = 'kill -9 $(cat daemon)' }
              jobs.second = { manual = true, command = 'true' }",
         )
     };
     let mut doomed = site.node("a");
+    site.folder.write("daemon", doomed.process.pid().to_string());
     site.ask("a", &["trigger", "first"]);
     assert_eq!(doomed.wait(), None);
     let _other = site.node("b");

@@ -5,6 +5,7 @@ mod audit;
 mod booting;
 mod connecting;
 mod faults;
+mod keepers;
 pub mod postgres;
 mod proxy;
 mod rules;

@@ -1,7 +1,7 @@
 //! Client commands see and steer the whole cluster through any node.
 
 use super::{NODES, Site, place_of};
-use crate::fixture::{Daemon, Signal, Value, eventually, texts};
+use crate::fixture::{DAEMON_PID, Daemon, Signal, Value, eventually, texts};
 use crate::web::browser::Browser;
 
 #[test]
@@ -35,7 +35,9 @@ fn a_run_can_be_seen_followed_and_cancelled_from_another_node() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn cancel_frees_the_slot_of_a_lost_run() {
-    let jobs = "jobs.fatal = { manual = true, timeout = '1h', command = 'test $NODE = b || kill -9 $PPID' }";
+    let jobs = &format!(
+        "jobs.fatal = {{ manual = true, timeout = '1h', command = 'test $NODE = b || kill -9 {DAEMON_PID}' }}"
+    );
     let site = Site { lease: "1s", ..Site::new(jobs) };
     let mut doomed = site.node("a");
     site.ask("a", &["trigger", "fatal"]);
@@ -105,7 +107,9 @@ fn a_later_node_reads_what_another_ran_beside_its_own_host_jobs() {
 #[test]
 #[ignore = "needs PostgreSQL, Chromium and chromedriver"]
 fn the_dashboard_shows_a_lost_node_and_one_whose_file_differs() {
-    let jobs = "jobs.fatal = { manual = true, timeout = '1h', command = 'kill -9 $PPID' }";
+    let jobs = &format!(
+        "jobs.fatal = {{ manual = true, timeout = '1h', command = 'kill -9 {DAEMON_PID}' }}"
+    );
     let site = Site { lease: "1s", ..Site::new(jobs) };
     let mut doomed = site.node("a");
     site.ask("a", &["trigger", "fatal"]);

@@ -63,7 +63,13 @@ fn the_folder_and_all_in_it_are_private() {
     let mode = |path: PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!(mode(state_folder(&folder)), 0o700);
     let files = std::fs::read_dir(state_folder(&folder)).unwrap();
-    assert_eq!(files.map(|file| mode(file.unwrap().path())).collect::<Vec<_>>(), [0o600; 5]);
+    let files = files.map(|file| file.unwrap().path()).filter(|path| !path.ends_with("keepers"));
+    assert_eq!(files.map(mode).collect::<Vec<_>>(), [0o600; 5]);
+    let keepers = state_folder(&folder).join("keepers");
+    assert_eq!(
+        eventually("the keepers' folder", || keepers.exists().then(|| mode(keepers.clone()))),
+        0o700
+    );
 }
 
 #[test]

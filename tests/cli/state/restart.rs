@@ -153,49 +153,6 @@ fn an_after_chain_and_the_last_success_carry_over() {
 }
 
 #[test]
-fn a_run_that_survives_a_crash_keeps_its_slot_and_ends_as_lost() {
-    let folder = Folder::with_jobs(&manual("a", "echo before; exec sleep 120", ""));
-    let mut daemon = folder.daemon(&[]);
-    ends(&folder, "trigger a", 0);
-    let pid = daemon.next("started", "a")["pid"].clone();
-    daemon.next("output", "a");
-    assert_eq!(entries(&folder, &["--all"])[0]["event"], "running");
-    kill(daemon);
-
-    // A second crash must not lose track of it either.
-    kill(folder.daemon(&[]));
-    let mut daemon = folder.daemon(&[]);
-    ends(&folder, "trigger a", 75);
-    assert!(is_alive(&pid));
-    folder.write("jobs.toml", manual("a", "true", "timeout = '1ms'"));
-    kill(daemon);
-    daemon = folder.daemon(&[]);
-    assert_eq!(daemon.next("finished", "a")["outcome"], "lost");
-    assert!(!is_alive(&pid));
-    assert_eq!(texts(&entries(&folder, &[]), "outcome"), ["lost"]);
-    assert_eq!(ends(&folder, "logs a", 0).stdout, "before\n");
-}
-
-#[test]
-fn a_process_that_has_taken_a_survivors_id_is_left_alone() {
-    let folder = Folder::with_jobs(&manual("a", GATED, "on_shutdown = 'stop'"));
-    let mut daemon = folder.daemon(&[]);
-    ends(&folder, "trigger a", 0);
-    daemon.next("output", "a");
-    entries(&folder, &[]);
-    kill(daemon);
-    folder.write("open", "");
-
-    let stranger = Process::start(folder.program("sleep").arg("120"));
-    let reuse = "UPDATE active SET pid = ?, start_ticks = start_ticks - 1";
-    assert_eq!(database(&folder).execute(reuse, [stranger.pid()]), Ok(1));
-    let mut daemon = folder.daemon(&[]);
-    daemon.shut_down();
-    assert_eq!(texts(&daemon.seen("finished", "a"), "outcome"), ["lost"]);
-    assert!(is_alive(stranger.pid()));
-}
-
-#[test]
 fn cpu_bound_runs_that_crowd_each_other_still_count_as_cpu_bound() {
     let cpus = std::thread::available_parallelism().unwrap().get();
     let (count, spin) = (6 * cpus, "i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done");

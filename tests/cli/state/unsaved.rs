@@ -56,6 +56,21 @@ fn fill_up(disk: &SmallDisk, folder: &Folder, daemon: &mut Daemon) {
     });
 }
 
+/// The last ticks of `first` were never saved. The next daemon has each from its keeper, or reports
+/// it as one that may have run.
+#[track_caller]
+fn assert_accounts_for(first: &Daemon, second: &mut Daemon) {
+    second.until(5, "started", "tick");
+    assert_eq!(second.shut_down(), Some(0));
+    let (finished, missed) = (second.seen("finished", "tick"), second.seen("missed", "tick"));
+    assert!(missed.iter().all(|event| event["reason"] == "unclaimed"), "{missed:?}");
+    for due in first.seen("finished", "tick").iter().rev().take(2).map(|it| time(&it["due"])) {
+        let spans = |it: &&Value| (time(&it["first"])..=time(&it["last"])).contains(&due);
+        let runs = finished.iter().filter(|event| time(&event["due"]) == due);
+        assert_eq!(runs.count() + missed.iter().filter(spans).count(), 1, "{due}");
+    }
+}
+
 #[test]
 #[ignore = "needs root"]
 fn what_ran_on_a_full_disk_is_reported_by_the_next_daemon_and_not_run_again() {
@@ -75,9 +90,7 @@ fn what_ran_on_a_full_disk_is_reported_by_the_next_daemon_and_not_run_again() {
         disk.free();
 
         let mut second = disk.daemon(&folder);
-        assert_eq!(second.until(1, "missed", "tick")[0]["reason"], "unclaimed");
-        second.until(5, "finished", "tick");
-        assert_eq!(second.shut_down(), Some(0));
+        assert_accounts_for(&first, &mut second);
         assert_eq!(folder.read("once"), "ran\n");
         assert_each_line_is_new(&folder.read("ticks"));
 
@@ -128,9 +141,8 @@ fn a_daemon_whose_database_refuses_its_writes_fails_and_nothing_runs_twice() {
     drop(intruder);
 
     let mut second = folder.daemon(&[]);
-    assert_eq!(second.until(1, "missed", "tick")[0]["reason"], "unclaimed");
-    second.until(5, "finished", "tick");
-    assert_eq!(second.shut_down(), Some(0));
+    assert_accounts_for(&first, &mut second);
+    assert_eq!(second.seen("finished", "tick").iter().find(|it| it["outcome"] != "success"), None);
     assert_each_line_is_new(&folder.read("ticks"));
 }
 
