@@ -182,12 +182,17 @@ pub fn cause_of_failure(end: &PastEnding) -> Option<String> {
 
 /// What sets an attempt apart from the first of a scheduled run.
 fn circumstances(attempt: &PastAttempt) -> Vec<String> {
-    let cause = match attempt.cause {
-        Cause::Schedule | Cause::After => None,
-        Cause::Startup => Some("at start-up"),
-        Cause::CatchUp => Some("caught up"),
-        Cause::Trigger => Some("triggered"),
+    let details = &attempt.details;
+    let runs = Vec::from_iter(details.after.iter().map(ToString::to_string));
+    let cause = match (attempt.cause, details.rerun_of.or(details.backfill)) {
+        (Cause::Startup, _) => Some("at start-up".to_owned()),
+        (Cause::CatchUp, _) => Some("caught up".to_owned()),
+        (Cause::Trigger, _) => Some("triggered".to_owned()),
+        (Cause::Rerun, Some(run)) => Some(format!("rerun of {run}")),
+        (Cause::Backfill, Some(id)) => Some(format!("backfill {id}")),
+        _ => (!runs.is_empty()).then(|| format!("after {}", runs.join(" + "))),
     };
     let retry = (attempt.number > 1).then(|| format!("attempt {}", attempt.number));
-    retry.into_iter().chain(cause.map(str::to_owned)).collect()
+    let params = details.params.iter().map(|(name, value)| format!("{name}={value:?}"));
+    retry.into_iter().chain(cause).chain(params).collect()
 }

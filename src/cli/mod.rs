@@ -1,5 +1,6 @@
 //! The command line: a file per subcommand, each of which parses flags, calls down and prints.
 
+mod backfill;
 mod cancel;
 mod check;
 mod completions;
@@ -18,6 +19,7 @@ mod next;
 mod once;
 mod pause;
 mod reload;
+mod rerun;
 mod restart;
 mod resume;
 mod run;
@@ -30,6 +32,7 @@ mod table;
 mod target;
 mod tips;
 mod trigger;
+mod watermark;
 mod workers;
 
 use std::ffi::OsString;
@@ -122,7 +125,21 @@ enum Verb {
     /// It runs even while paused, and its schedule is not affected.
     Trigger(trigger::Args),
 
-    /// Stop a job's running runs, and drop those that wait
+    /// Run a past run again, with the same due instant, window and parameters
+    ///
+    /// It waits for its turn, and is never skipped. It can move the watermark forward, never back.
+    Rerun(rerun::Args),
+
+    /// Run a job, and those after it, for each instant of its schedule in a past range
+    ///
+    /// Each run gets the instant before it as its watermark. The job's own schedule and watermark
+    /// are not affected, and `cancel` ends the backfill.
+    Backfill(backfill::Args),
+
+    /// Show or set where a job's next window starts
+    Watermark(watermark::Args),
+
+    /// Stop a job's running runs, and drop those that wait and its backfills
     ///
     /// They get its `stop_signal`, then KILL after `kill_after`, and are not retried.
     Cancel(cancel::Args),
@@ -184,6 +201,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         Some(Verb::History(args)) => history::main(args, &globals),
         Some(Verb::Logs(args)) => logs::main(args, &globals),
         Some(Verb::Trigger(args)) => trigger::main(args, &globals),
+        Some(Verb::Rerun(args)) => rerun::main(&args, &globals),
+        Some(Verb::Backfill(args)) => backfill::main(args, &globals),
+        Some(Verb::Watermark(args)) => watermark::main(args, &globals),
         Some(Verb::Cancel(args)) => cancel::main(args, &globals),
         Some(Verb::Pause(args)) => pause::main(args, &globals),
         Some(Verb::Resume(args)) => resume::main(args, &globals),

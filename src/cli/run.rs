@@ -73,6 +73,11 @@ struct ClusterArgs {
     #[arg(requires = "cluster")]
     node: Option<String>,
 
+    /// A further name by which a job's `nodes` can choose this host; repeat it, or use commas
+    #[arg(long = "tag", env = "TASKPOOL_TAG", value_name = "TAG", value_parser = parse_name)]
+    #[arg(value_delimiter = ',', requires = "cluster")]
+    tags: Vec<String>,
+
     /// How long a node may be silent before its runs count as lost
     #[arg(long, env = "TASKPOOL_LEASE", value_name = "DURATION", value_parser = parse_lease)]
     #[arg(default_value = "60s", requires = "cluster")]
@@ -84,7 +89,13 @@ impl ClusterArgs {
         let Some(url) = self.cluster else { return Ok(None) };
         let url = url.parse().context("the cluster's URL is not valid").map_err(Failure::Usage)?;
         let node = self.node.unwrap_or_else(crate::sys::host_name);
-        Ok(Some(ClusterConfig { url, name: self.cluster_name, node, lease: self.lease }))
+        Ok(Some(ClusterConfig {
+            url,
+            name: self.cluster_name,
+            node,
+            tags: self.tags,
+            lease: self.lease,
+        }))
     }
 }
 

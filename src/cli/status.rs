@@ -10,7 +10,7 @@ use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Reply, Request};
 use crate::control::{
-    ClientError, JobReport, NodeState, NodeStatus, Refusal, RunPhase, StatusReport,
+    ClientError, JobReport, NodeState, NodeStatus, Refusal, RunPhase, StatusReport, WaitingFor,
 };
 use crate::job::Outcome;
 use crate::schedule::{Time, format_duration};
@@ -127,6 +127,7 @@ fn show(screen: &mut Screen, report: &StatusReport, height: usize) -> io::Result
 
 fn show_node(screen: &mut Screen, node: &NodeStatus, report: &StatusReport) -> io::Result<()> {
     let mut facts = vec![node.state.to_string(), counted(report.runs_on(node), "run")];
+    facts.extend(node.tags.iter().map(|tag| format!("tag {tag}")));
     if report.files_differ() {
         facts.push(format!("file {:.8}", node.file));
     }
@@ -168,12 +169,23 @@ fn state(job: &JobReport, now: Time) -> Cell {
         (RunPhase::Running, Some(since)) => {
             Cell::styled(format!("running {}", span(since, now)), BUSY)
         }
-        _ => Cell::styled("waiting", DOUBTFUL),
+        _ => match &job.waiting_for {
+            Some(nodes @ WaitingFor::Node { .. }) => waiting_for(nodes),
+            _ => Cell::styled("waiting", DOUBTFUL),
+        },
     });
     let activity = activity.map(|first| match job.runs.len() - 1 + job.queued as usize {
         0 => first,
         more => first.and(format!(" +{more}"), BUSY),
     });
+    let activity = activity.or_else(|| job.waiting_for.as_ref().map(waiting_for));
+    let activity = match job.backfills.first() {
+        Some(it) => {
+            let before = activity.map(|first| first.and(", ", PLAIN)).unwrap_or_default();
+            Some(before.and(format!("backfill {}/{}", it.succeeded + it.failed, it.total), BUSY))
+        }
+        None => activity,
+    };
     let pause = job.paused.then(|| match job.paused_until {
         Some(until) => format!("paused for {}", span(now, until)),
         None => "paused".to_owned(),
@@ -184,6 +196,20 @@ fn state(job: &JobReport, now: Time) -> Cell {
         (None, _) if !job.enabled => Cell::styled("disabled", DIM),
         (None, Some(pause)) => Cell::styled(pause, DOUBTFUL),
         (None, None) => Cell::styled("idle", DIM),
+    }
+}
+
+fn waiting_for(wait: &WaitingFor) -> Cell {
+    match wait {
+        WaitingFor::LeaderFailed { leader } => {
+            Cell::styled(format!("waits for {leader}, which failed"), BAD)
+        }
+        WaitingFor::LeaderBehind { leader, .. } | WaitingFor::LeaderRunning { leader, .. } => {
+            Cell::styled(format!("waits for {leader}"), DIM)
+        }
+        WaitingFor::Node { nodes } => {
+            Cell::styled(format!("waits for node {}", nodes.join(" or ")), BAD)
+        }
     }
 }
 

@@ -151,7 +151,11 @@ impl Target {
 
 /// Sends a request that has one reply to the daemon that the flags mean.
 pub fn ask(globals: &Globals, request: &Request) -> Result<Reply, Failure> {
-    let access = if matches!(request, Request::Dashboard) { Access::Read } else { Access::Act };
+    let access = if matches!(request, Request::Dashboard | Request::Watermark { set: None, .. }) {
+        Access::Read
+    } else {
+        Access::Act
+    };
     Ok(Target::find(globals, access)?.connect()?.ask(request)?)
 }
 
@@ -245,7 +249,7 @@ impl From<HistoryError> for Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::UnknownJob { .. } => Self::Usage(refusal.into()),
+            Refusal::UnknownJob { .. } | Refusal::Invalid(_) => Self::Usage(refusal.into()),
             Refusal::BadJobFile(errors) => {
                 Self::Usage(anyhow!("the job file has errors, so the old jobs go on:\n{errors}"))
             }

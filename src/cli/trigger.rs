@@ -24,10 +24,15 @@ const SKIPPED: u8 = 75;
 #[command(after_help = "\
 Examples:
   taskpool trigger backup
-  taskpool trigger migrate --wait && deploy")]
+  taskpool trigger migrate --wait && deploy
+  taskpool trigger report --param CUSTOMER=acme")]
 pub struct Args {
     /// The job's name
     job: String,
+
+    /// Give one of the job's `params` another value; it may be repeated
+    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
+    params: Vec<(String, String)>,
 
     /// Wait for the run, retries included, and end with its status: 124 for a timeout, 75 if skipped
     #[arg(short, long)]
@@ -38,10 +43,23 @@ pub struct Args {
     follow: bool,
 }
 
+fn parse_param(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let (job, wait) = (args.job, args.wait || args.follow);
     let target = Target::find(globals, Access::Act)?;
-    let mut replies = target.connect()?.follow(&Request::Trigger { job: job.clone(), wait })?;
+    let request = match args.params.is_empty() {
+        true => Request::Trigger { job: job.clone(), wait },
+        false => Request::TriggerWith {
+            job: job.clone(),
+            params: args.params.into_iter().collect(),
+            wait,
+        },
+    };
+    let mut replies = target.connect()?.follow(&request)?;
     let triggered = match replies.next() {
         Ok(Some(Reply::Triggered(triggered))) => triggered,
         Err(ClientError::Refused(Refusal::Skipped { reason, .. })) => {
@@ -73,7 +91,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     }
 }
 
-fn report_outcome(globals: &Globals, job: &str, end: &RunEnd) -> Result<ExitCode, Failure> {
+pub fn report_outcome(globals: &Globals, job: &str, end: &RunEnd) -> Result<ExitCode, Failure> {
     let (sentence, status) = match end {
         RunEnd::Skipped { reason } => {
             (format!("{job} was skipped: {}", why_skipped(*reason)), SKIPPED)

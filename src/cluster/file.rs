@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use taskpool::Workload;
 
+use super::placement::lane;
 use super::rows::{JobRow, Owner};
 use crate::job::{CatchUp, Job, JobIndex, JobSet, Overlap, Scope};
 use crate::policy::{Followers, Presence};
@@ -19,6 +20,8 @@ pub struct ClusterFile {
     pub digest: u64,
     /// The names of the cluster jobs with the shortest periods, from the shortest.
     pub frequent: Vec<String>,
+    /// One job for each lane that is kept to some nodes.
+    pub restricted: Vec<Job>,
     /// What the last reload removed, since such a job's end is still alerted to its receivers.
     removed: Arc<JobSet>,
     followers: Followers,
@@ -40,8 +43,13 @@ impl ClusterFile {
         let period = |job: Job| Some((job.schedule().period(now)?, job.index()));
         let mut periods = Vec::from_iter(jobs.iter().filter(is_for_the_cluster).filter_map(period));
         periods.sort_unstable();
+        let mut restricted =
+            Vec::from_iter(jobs.iter().filter(|job| !job.settings().nodes.is_empty()));
+        restricted.sort_by_cached_key(lane);
+        restricted.dedup_by_key(|job| lane(job));
         Self {
             digest,
+            restricted,
             frequent: periods
                 .iter()
                 .take(FREQUENT_JOBS)
@@ -87,12 +95,6 @@ impl ClusterFile {
                 self.followers.of(leader).iter().any(|&it| scope(it) == Scope::Host)
             })
             .map(|leader| self.jobs.name(leader))
-    }
-
-    /// The cluster jobs that run after `leader`.
-    pub fn followers(&self, leader: &str) -> impl Iterator<Item = Job> {
-        let followers = self.jobs.index_of(leader).map_or(&[][..], |job| self.followers.of(job));
-        followers.iter().map(|&job| self.jobs.job(job)).filter(is_for_the_cluster)
     }
 
     /// The named pools that a pass over these rows needs, sorted.
@@ -142,8 +144,11 @@ pub fn rules_digest(job: &Job) -> u64 {
     ];
     let numbers = overlap.into_iter().chain(catch_up).chain(others).flat_map(u64::to_le_bytes);
     let outcomes: String = it.retry.on.outcomes.iter().map(<&str>::from).collect();
-    let texts = [job.pool().unwrap_or_default(), &outcomes].map(str::as_bytes);
-    stable_hash(&[&Vec::from_iter(numbers), texts[0], texts[1], &it.retry.on.exit_codes])
+    let numbers = Vec::from_iter(numbers);
+    let params = it.params.iter().flat_map(|(name, value)| [name, value]);
+    let texts = [job.pool().unwrap_or_default(), &outcomes].into_iter();
+    let texts = texts.chain(it.nodes.iter().chain(params).map(String::as_str)).map(str::as_bytes);
+    stable_hash(&Vec::from_iter(texts.chain([&numbers[..], &it.retry.on.exit_codes])))
 }
 
 fn find(jobs: &Arc<JobSet>, name: &str) -> Option<Job> {

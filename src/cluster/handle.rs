@@ -7,8 +7,9 @@ use super::file::ClusterFile;
 use super::identity;
 use super::node::{Node, OutageReason, PART};
 use super::pending::{NodeMessage, PendingWork};
+use super::placement::Placement;
 use super::postgres::{ClusterConfig, ClusterError, ClusterReader, ClusterSnapshot, Database};
-use crate::control::{NodeState, Refusal, StatusReport};
+use crate::control::{NodeState, Refusal, StatusReport, WaitingFor};
 use crate::event::{AlertChange, Event, EventKind};
 use crate::history::{OnSaved, OutputQueue, Recorder};
 use crate::job::{Attempt, JobSet, RunId, Scope};
@@ -155,7 +156,20 @@ impl Cluster {
         let mut nodes = Vec::from_iter(nodes.into_iter().rev().map(|peer| peer.status));
         nodes.dedup_by(|older, newer| older.name == newer.name && older.state == NodeState::Lost);
         nodes.reverse();
-        StatusReport { nodes, undelivered_alerts, ..status.into() }
+        let mut placement = Placement::new(&self.node_name, &[]);
+        placement.set_nodes(nodes.iter());
+        let set = Arc::clone(&status.set);
+        let mut report = StatusReport { nodes, undelivered_alerts, ..status.into() };
+        for waiting in report.jobs.iter_mut().filter(|job| !job.runs.is_empty() && !job.running) {
+            let job = set.index_of(&waiting.name).map(|job| set.job(job));
+            if let Some(job) = job
+                .filter(|job| job.settings().scope == Scope::Cluster && !placement.has_a_node(job))
+            {
+                waiting.waiting_for =
+                    Some(WaitingFor::Node { nodes: job.settings().nodes.clone() });
+            }
+        }
+        report
     }
 
     fn check_outage(&self) -> Result<(), String> {

@@ -12,6 +12,7 @@ mod node;
 mod pass;
 mod peers;
 mod pending;
+mod placement;
 mod poll_timer;
 mod postgres;
 mod rows;

@@ -12,8 +12,11 @@ use super::leaders::LeaderWatch;
 use super::pass::{PassResult, SchedulingPass};
 use super::peers::{PeerMonitor, RENEWALS};
 use super::pending::{HeldAttempt, NodeMessage, PendingWork};
+use super::placement::Placement;
 use super::poll_timer::{OVERDUE, PollTimer, TransactionSummary};
-use super::postgres::{ClusterConfig, ClusterError, CommitRequest, Database, LockRequest, Peer};
+use super::postgres::{
+    ClusterConfig, ClusterError, CommitRequest, Database, LockRequest, OpenTransaction, Peer,
+};
 use crate::event::EventKind;
 use crate::job::Job;
 use crate::policy::{Command, JobState, NodeId, StopCause};
@@ -43,6 +46,7 @@ pub struct Node {
     pending: PendingWork,
     timer: PollTimer,
     peers: PeerMonitor,
+    placement: Placement,
     leaders: LeaderWatch,
     registration: Option<Registration>,
     /// Jobs for which a named pool has a worker.
@@ -91,6 +95,7 @@ impl Node {
         Self {
             timer: PollTimer::new(config.lease / RENEWALS),
             peers: PeerMonitor::new(config.lease),
+            placement: Placement::new(&config.node, &config.tags),
             leaders: LeaderWatch::default(),
             registration: Some(Registration::NewFile),
             next_in_pools: Vec::new(),
@@ -173,7 +178,7 @@ impl Node {
         let is_idle = free.is_done && self.pending.is_empty() && !is_busy;
         let may_end = is_idle && free.is_open() && self.timer.sees_nothing_ahead();
         let has_run_out = may_end && !self.database.has_future()?;
-        if has_run_out && self.pass_on_last_successes()? {
+        if has_run_out && self.pass_on_last_progress()? {
             return Ok(Some(Instant::now()));
         }
         if has_run_out || (is_idle && !free.is_open()) {
@@ -206,7 +211,7 @@ impl Node {
             // Otherwise output could pile up faster than the database takes it.
             free.in_pool.fill(0);
         }
-        let request = self.lock_request(&free);
+        let (request, closed_before) = (self.lock_request(&free), free.closed_lanes());
         let mut locked = self.database.lock(&request, |rows| self.file.pools_for(rows))?;
         let (now, clock_offset, began) =
             (locked.now, self.database.heartbeat.clock_offset, free.now);
@@ -216,20 +221,23 @@ impl Node {
         }
         self.connected = Some((since.min(now), now));
         let (batch, held) = (&self.pending.batch, &self.pending.held);
+        let node = self.database.node();
+        let transaction = OpenTransaction::new(&mut self.database, mem::take(&mut locked.run_ids));
         let pass = SchedulingPass {
             file: &self.file,
             cluster: &self.config.name,
-            node: (self.database.node(), &self.config.node),
+            node: (node, &self.config.node),
             now,
             clock_offset,
             connected_since: since,
             free: &mut free,
-            new_run_id: &mut || self.database.new_run_id(&mut locked.run_ids),
+            placement: &self.placement,
+            lookups: &transaction,
             busy_with: &|| held.values().map(|it| it.attempt.job.clone()).collect(),
             result: PassResult::default(),
         };
         let mut result = pass.run(&mut locked.rows, &mut locked.pools, &batch.commands);
-        std::mem::replace(&mut locked.run_ids, Ok(Vec::new()))?;
+        transaction.check()?;
 
         let closed_lanes = free.closed_lanes();
         let alerts = self.pending.alerts.writes(&mut result.events, now);
@@ -241,7 +249,7 @@ impl Node {
             lists_nodes,
             alerts: &alerts,
             alert_claim: self.pending.alerts.claim(lists_nodes),
-            closed_lanes: &closed_lanes,
+            closed_lanes: &self.placement.close_lanes(closed_lanes.clone(), &self.file.restricted),
         };
         let mut committed = match self.database.commit(&locked, &commit) {
             Ok(committed) => committed,
@@ -250,7 +258,7 @@ impl Node {
                 return Err(error);
             }
         };
-        let has_filled_up = result.grants.len() > 1 && closed_lanes != request.closed_lanes;
+        let has_filled_up = result.grants.len() > 1 && closed_lanes != closed_before;
         self.carry_out(result, began);
         self.pending.alerts.committed(mem::take(&mut committed.claimed_alerts));
         let locked_states = locked.rows.iter().map(|row| (&row.name, &row.state));
@@ -274,42 +282,42 @@ impl Node {
 
     fn lock_request(&self, free: &FreeWorkers) -> LockRequest {
         let batch = &self.pending.batch;
-        let (mut named, mut acted_on) =
-            (Vec::from_iter(self.startable_in_pools(free).cloned()), Vec::new());
+        let jobs_with = |is_wanted: fn(&Command) -> bool| {
+            Vec::from_iter(
+                batch.commands.iter().filter(|it| is_wanted(&it.1)).map(|it| it.0.clone()),
+            )
+        };
+        let mut named = jobs_with(|_| true);
+        named.extend(self.startable_in_pools(free).cloned());
         named.extend(batch.output.iter().map(|output| output.job.name().to_owned()));
-        for (job, command) in &batch.commands {
-            named.push(job.clone());
-            match command {
-                Command::Ended(_) => {
-                    named.extend(self.file.followers(job).map(|it| it.name().to_owned()))
-                }
-                Command::Act(_) => acted_on.push(job.clone()),
-                _ => {}
-            }
-        }
         let held = self.pending.held.values().map(|held| held.attempt.job.name());
         let watched = held.chain(self.leaders.names()).filter(|_| self.timer.is_time_to_watch());
         let is_in_a_burst = free.is_fair && free.in_pool[0] > 0 && self.timer.is_behind();
         LockRequest {
             named,
-            acted_on,
+            acted_on: jobs_with(|command| matches!(command, Command::Act(_))),
+            leaders: jobs_with(|command| !matches!(command, Command::Running(..))),
             free_workers: free.total().min(RUNS_PER_TRANSACTION),
-            closed_lanes: free.closed_lanes(),
+            closed_lanes: self.placement.close_lanes(free.closed_lanes(), &self.file.restricted),
             punctual: is_in_a_burst.then(|| self.file.frequent.clone()),
             overdue_by: (free.is_open() && self.timer.expects_overdue()).then_some(OVERDUE),
             watched: watched.map(str::to_owned).collect(),
         }
     }
 
-    /// The jobs whose turn it is in their pools, and that this node has a worker for.
+    /// The jobs whose turn it is in their pools, and that this node has a worker for. One that no
+    /// living node may run is among them, so that it is taken out of the line.
     fn startable_in_pools<'a>(&'a self, free: &'a FreeWorkers) -> impl Iterator<Item = &'a String> {
-        self.next_in_pools
-            .iter()
-            .filter(|job| self.file.job(job).is_some_and(|job| free.fits(&job)))
+        let is_ours =
+            |job: &Job| self.placement.is_for_this_node(job) || !self.placement.has_a_node(job);
+        let is_startable = move |job: Job| free.fits(&job) && is_ours(&job);
+        self.next_in_pools.iter().filter(move |job| self.file.job(job).is_some_and(is_startable))
     }
 
     /// Acts on a transaction that has committed.
-    fn carry_out(&mut self, PassResult { events, grants, replies }: PassResult, began: Moment) {
+    fn carry_out(&mut self, result: PassResult, began: Moment) {
+        let PassResult { events, grants, replies, to_announce } = result;
+        to_announce.iter().for_each(|job| _ = self.pending.push(job, Command::Tick));
         for grant in &grants {
             let held = HeldAttempt { attempt: grant.attempt.clone(), running: None };
             self.pending.held.insert(grant.attempt.run, held);
@@ -340,26 +348,30 @@ impl Node {
                 self.pending.push(job, running);
             }
         }
-        self.pass_on_success(job, state);
+        self.pass_on_progress(job, state);
     }
 
     /// The cluster's last run may have ended since the last transaction, with host jobs to follow it.
-    fn pass_on_last_successes(&mut self) -> Result<bool, ClusterError> {
+    fn pass_on_last_progress(&mut self) -> Result<bool, ClusterError> {
         let leaders = self.database.states(self.leaders.names().map(str::to_owned).collect())?;
-        Ok(leaders.iter().filter(|(job, state)| self.pass_on_success(job, state)).count() > 0)
+        Ok(leaders.iter().filter(|(job, state)| self.pass_on_progress(job, state)).count() > 0)
     }
 
-    /// Returns whether the job has a new success that host jobs run after.
-    fn pass_on_success(&mut self, job: &str, state: &JobState) -> bool {
-        let Some(due) = self.leaders.new_success(job, state) else { return false };
-        self.tell(ClusterInput::Succeeded { leader: job.to_owned(), due });
-        true
+    /// Returns whether host jobs run after the job, and had news of it.
+    fn pass_on_progress(&mut self, job: &str, state: &JobState) -> bool {
+        let progress = state.progress(Utc::now() - self.database.heartbeat.clock_offset);
+        let is_news = self.leaders.is_news(job, progress);
+        if is_news {
+            self.tell(ClusterInput::Progress { leader: job.to_owned(), progress });
+        }
+        is_news
     }
 
     fn review_peers(&mut self, peers: &[Peer]) -> Result<(), ClusterError> {
         if peers.is_empty() {
             return Ok(());
         }
+        self.placement.set_nodes(peers.iter().map(|peer| &peer.status));
         let review = self.peers.review(peers, self.database.node());
         review.notes.into_iter().for_each(|message| self.inbox.report(EventKind::Note { message }));
         self.registration =

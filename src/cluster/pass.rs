@@ -3,19 +3,30 @@
 //! It applies its own commands, then what the time calls for, and then takes as many ready runs as
 //! it has workers for. The rules are those of [`crate::policy`], as on a single host.
 
+use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{SubsecRound, TimeDelta};
 use rustc_hash::FxHashMap;
 
 use super::file::ClusterFile;
+use super::placement::{Placement, lane};
 use super::rows::{JobRow, PoolPlace, PoolRow, Wake};
 use crate::event::{Event, EventKind};
 use crate::history::HistoryEntry;
-use crate::job::{Attempt, AttemptStart, Job, RunId};
-use crate::policy::{self, Command, Context, Holder, NodeId, Output, Presence, Reply, Run};
+use crate::job::{Attempt, AttemptStart, Job, RunId, Scope};
+use crate::policy::{self, Command, Context, Holder, JobState, LeaderUpdate, NodeId, Output};
+use crate::policy::{Presence, Progress, Reply, Run};
 use crate::schedule::Time;
-use crate::scheduler::{FreeWorkers, GRANT_LIFE, Grant, NAMED_HOLDERS, lane};
+use crate::scheduler::{FreeWorkers, GRANT_LIFE, Grant, NAMED_HOLDERS};
+
+/// What a pass can ask of the database, inside its transaction.
+pub trait Lookups {
+    fn new_run_id(&self) -> RunId;
+    /// Reads jobs that are not locked.
+    fn states(&self, jobs: Vec<String>) -> Vec<(String, JobState)>;
+}
 
 /// A keeper's `KILL` needs a moment to take effect, before a lost run's successor may start.
 const KILL_ALLOWANCE: Duration = Duration::from_secs(1);
@@ -31,7 +42,8 @@ pub struct SchedulingPass<'a> {
     /// Since when the node has had the database without a break.
     pub connected_since: Time,
     pub free: &'a mut FreeWorkers,
-    pub new_run_id: &'a mut dyn FnMut() -> RunId,
+    pub placement: &'a Placement,
+    pub lookups: &'a dyn Lookups,
     /// The jobs that hold this node's workers.
     pub busy_with: &'a dyn Fn() -> Vec<Job>,
     pub result: PassResult,
@@ -44,6 +56,8 @@ pub struct PassResult {
     pub grants: Vec<Grant>,
     /// To the operators' actions among the commands, in their order.
     pub replies: Vec<Reply>,
+    /// Jobs that dropped a run unasked. Their followers were not locked, and may be waiting for it.
+    pub to_announce: Vec<String>,
 }
 
 impl SchedulingPass<'_> {
@@ -55,26 +69,25 @@ impl SchedulingPass<'_> {
         commands: &[(String, Command)],
     ) -> PassResult {
         for (job, command) in commands {
-            let Some(row) = row_of(rows, job) else { continue };
+            let Some(at) = position(rows, job) else { continue };
             // An earlier daemon on this host may have handed it back already.
-            if matches!(command, Command::Declined(it) if !self.is_held_here(row, it.run)) {
+            if matches!(command, Command::Declined(it) if !self.is_held_here(&rows[at], it.run)) {
                 continue;
             }
-            let command = self.localised(command.clone(), row);
-            let Some(due) = self.apply(row, command) else { continue };
-            for follower in self.file.followers(job) {
-                let command =
-                    Command::LeaderSucceeded { leader: job.clone(), due, is_from_each_host: false };
-                row_of(rows, follower.name()).map(|row| self.apply(row, command));
+            let command = self.localised(command.clone(), &mut rows[at]);
+            for update in self.apply(rows, at, command) {
+                self.tell_followers(rows, job, update);
             }
         }
         for pool in pools.iter_mut() {
             let spec = self.file.jobs.file().pools.iter().find(|spec| spec.name == pool.name);
             pool.workers = spec.map_or(pool.workers, |spec| spec.workers.get());
         }
-        for row in rows.iter_mut() {
-            self.apply(row, Command::Load);
-            self.update_places(row, pools);
+        for at in 0..rows.len() {
+            if !self.apply(rows, at, Command::Load).is_empty() {
+                self.result.to_announce.push(rows[at].name.clone());
+            }
+            self.update_places(&rows[at], pools);
         }
         self.take_runs(rows, pools);
         rows.iter_mut().for_each(|row| self.set_wake(row, pools));
@@ -106,10 +119,36 @@ impl SchedulingPass<'_> {
         command
     }
 
-    /// Returns the due instant of a run that has just succeeded.
-    fn apply(&mut self, row: &mut JobRow, command: Command) -> Option<Time> {
-        let ((job, presence), mut outputs, mut success) =
-            (self.file.definition(row), Vec::new(), None);
+    fn tell_followers(&mut self, rows: &mut [JobRow], leader: &str, update: LeaderUpdate) {
+        let command = Command::Leader(leader.to_owned(), Arc::new(update));
+        for at in 0..rows.len() {
+            if rows[at].follows.iter().any(|it| it == leader)
+                && !self.apply(rows, at, command.clone()).is_empty()
+            {
+                self.result.to_announce.push(rows[at].name.clone());
+            }
+        }
+    }
+
+    /// How far each of the jobs has got. `None` is a job that every host runs for itself.
+    fn progress(&self, rows: &[JobRow], jobs: &[String]) -> Vec<Option<Progress>> {
+        let set = &self.file.jobs;
+        let is_shared = |job: &&String| {
+            set.index_of(job).is_none_or(|it| set.settings(it).scope == Scope::Cluster)
+        };
+        let not_locked = jobs.iter().filter(is_shared).filter(|job| position(rows, job).is_none());
+        let read = FxHashMap::from_iter(self.lookups.states(not_locked.cloned().collect()));
+        let state = |job: &String| position(rows, job).map(|at| &rows[at].state).or(read.get(job));
+        let progress =
+            |job: &String| state(job).map(|it| it.progress(self.now)).unwrap_or_default();
+        jobs.iter().map(|job| is_shared(&job).then(|| progress(job))).collect()
+    }
+
+    /// Returns what the job's followers are to be told.
+    fn apply(&mut self, rows: &mut [JobRow], at: usize, command: Command) -> Vec<LeaderUpdate> {
+        let (job, presence) = self.file.definition(&rows[at]);
+        let (mut state, mut outputs, mut updates) =
+            (mem::take(&mut rows[at].state), Vec::new(), Vec::new());
         let mut context = Context {
             job: &job,
             presence,
@@ -119,20 +158,31 @@ impl SchedulingPass<'_> {
             is_open: self.free.is_open(),
             is_cluster: true,
             jitter_seed: self.cluster,
-            new_run_id: self.new_run_id,
+            new_run_id: &mut || self.lookups.new_run_id(),
+            leaders: &mut |jobs| self.progress(rows, jobs),
             outputs: &mut outputs,
         };
-        policy::apply(&mut row.state, command, &mut context);
+        policy::apply(&mut state, command, &mut context);
+        let row = &mut rows[at];
+        row.state = state;
         for output in outputs {
             match output {
                 Output::Event(kind) => self.publish(row, kind, None),
                 Output::Lost(end, node) => self.publish(row, end.event(), node),
+                Output::Delayed(attempt) if !self.placement.has_a_node(&job) => {
+                    let (name, nodes) = (job.name(), job.settings().nodes.join(" or "));
+                    let message = format!(
+                        "run {} of {name} waits for a node with the name or tag {nodes}",
+                        attempt.run
+                    );
+                    self.publish(row, EventKind::Note { message }, None);
+                }
                 Output::Delayed(attempt) => {
                     self.publish(row, EventKind::Delayed { attempt, held_by: Vec::new() }, None);
                 }
                 Output::Found(attempt) => row.found.push((attempt.run, attempt.number)),
                 Output::Reply(reply) => self.result.replies.push(reply),
-                Output::Succeeded(due) => success = Some(due),
+                Output::ToFollowers(update) => updates.push(*update),
                 // The row itself tells every node of these, and the commit is the claim.
                 Output::Accepted(_)
                 | Output::Ready { .. }
@@ -140,7 +190,7 @@ impl SchedulingPass<'_> {
                 | Output::Stop(_) => {}
             }
         }
-        success
+        updates
     }
 
     fn publish(&mut self, row: &mut JobRow, kind: EventKind, node: Option<String>) {
@@ -171,20 +221,20 @@ impl SchedulingPass<'_> {
             });
         }
         for (.., job, at, id) in ready {
-            let row = &mut rows[at];
-            if self.free.fits(&job) && row.state.run(id).is_some_and(|run| has_turn(run, pools)) {
+            let has_turn = rows[at].state.run(id).is_some_and(|run| has_turn(run, pools));
+            if has_turn && self.free.fits(&job) && self.placement.is_for_this_node(&job) {
                 self.free.fill(&job);
-                self.take(row, &job, id);
-                self.update_places(row, pools);
+                self.take(rows, at, &job, id);
+                self.update_places(&rows[at], pools);
             }
         }
     }
 
-    fn take(&mut self, row: &mut JobRow, job: &Job, id: RunId) {
+    fn take(&mut self, rows: &mut [JobRow], at: usize, job: &Job, id: RunId) {
         let latest_start = AttemptStart { time: self.now + GRANT_LIFE, worker: None };
         let holder = Holder { since: self.now, ..self.holder(job, latest_start) };
-        self.apply(row, Command::Assign(id, Box::new(holder)));
-        self.result.grants.extend(row.state.run(id).map(|run| Grant {
+        self.apply(rows, at, Command::Assign(id, Box::new(holder)));
+        self.result.grants.extend(rows[at].state.run(id).map(|run| Grant {
             attempt: Attempt { start: None, ..run.attempt_at(job) },
             release: run.release + self.clock_offset,
         }));
@@ -205,12 +255,14 @@ impl SchedulingPass<'_> {
         let (job, presence) = self.file.definition(row);
         // A node that does not own the job leaves its ready runs to one that does.
         let is_own = presence == Presence::Enabled;
+        // One that no living node may take would hold up the line.
+        let is_in_line = is_own && self.placement.has_a_node(&job);
         let position = if is_own { job.index().0 } else { row.wake.position };
         for pool in pools {
             pool.places.retain(|place| place.job != row.name);
             for run in row.state.runs.iter().filter(|run| run.pool.as_ref() == Some(&pool.name)) {
                 let (has_worker, job) = (run.holder().is_some(), row.name.clone());
-                if has_worker || (is_own && run.is_ready()) {
+                if has_worker || (is_in_line && run.is_ready()) {
                     pool.places.push(PoolPlace {
                         due: run.due,
                         position,
@@ -230,7 +282,10 @@ impl SchedulingPass<'_> {
         let rounded = |time: Time| (time + Duration::from_nanos(999)).trunc_subsecs(6);
         let due_at = policy::wake_time(&row.state, &job, presence, self.now).map(rounded);
         // One that waits in a pool's queue is called by the pool.
-        let ready = row.state.ready().filter(|run| has_turn(run, pools));
+        let ready = row
+            .state
+            .ready()
+            .filter(|run| has_turn(run, pools) || !self.placement.has_a_node(&job));
         let ready_at = ready.map(|run| run.release.trunc_subsecs(6)).min();
         row.wake = match presence {
             Presence::Enabled => {
@@ -266,7 +321,6 @@ fn has_turn(run: &Run, pools: &[PoolRow]) -> bool {
     pool.is_none_or(|pool| pool.next_in_line().any(|place| place.run == run.id))
 }
 
-fn row_of<'a>(rows: &'a mut [JobRow], job: &str) -> Option<&'a mut JobRow> {
-    let at = rows.binary_search_by(|row| row.name.as_str().cmp(job)).ok()?;
-    rows.get_mut(at)
+fn position(rows: &[JobRow], job: &str) -> Option<usize> {
+    rows.binary_search_by(|row| row.name.as_str().cmp(job)).ok()
 }

@@ -100,9 +100,10 @@ impl PendingWork {
                 self.held.insert(attempt.run, held);
             }
             // Host jobs go on while the database is away, and only the latest success counts.
-            Command::LeaderSucceeded { leader, .. } => self.later.commands.retain(|(follower, it)| {
-                !matches!(it, Command::LeaderSucceeded { leader: other, .. } if follower == job && other == leader)
-            }),
+            Command::Leader(leader, update) if update.repair.is_none() => {
+                let is_earlier = |it: &Command| matches!(it, Command::Leader(other, it) if other == leader && it.repair.is_none());
+                self.later.commands.retain(|(follower, it)| follower != job || !is_earlier(it));
+            }
             _ => _ = ended_run(&command).map(|run| self.held.remove(&run)),
         }
         is_urgent(self.later.commands.push_mut((job.to_owned(), command)))

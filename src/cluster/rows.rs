@@ -14,6 +14,8 @@ pub struct JobRow {
     pub name: String,
     pub owner: Owner,
     pub state: JobState,
+    /// Those of the transaction's named jobs that it runs after.
+    pub follows: Vec<String>,
     pub wake: Wake,
     /// To be added to the history.
     pub entries: Vec<HistoryEntry>,

@@ -1,5 +1,6 @@
 //! Turning one request into calls on the service, and their results into replies.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
@@ -7,7 +8,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::protocol::{Refusal, Reply, Request};
+use super::protocol::{Refusal, Reply, Request, Triggered};
+use super::repair;
 use super::service::Service;
 use crate::sys::descriptors::poll;
 
@@ -33,6 +35,15 @@ fn execute(
     request: Request,
     client: &UnixStream,
 ) -> Result<Option<Reply>, Refusal> {
+    let started = |run: Triggered, wait: bool| {
+        let _ = send(client, Ok(Reply::Triggered(run.clone())));
+        while wait && !has_hung_up(client) {
+            if let Some(end) = service.wait(&run, HANGUP_CHECK_INTERVAL)? {
+                return Ok(Some(Reply::Ended(end)));
+            }
+        }
+        Ok(None)
+    };
     Ok(Some(match request {
         Request::Status => Reply::Status(Box::new(service.status()?)),
         Request::History(query) => Reply::History(service.history(&query)?),
@@ -46,17 +57,17 @@ fn execute(
             })?;
             return Ok(None);
         }
-        Request::Trigger { job, wait: false } => Reply::Triggered(service.trigger(&job)?),
-        Request::Trigger { job, wait: true } => {
-            let run = service.trigger(&job)?;
-            let _ = send(client, Ok(Reply::Triggered(run.clone())));
-            loop {
-                match service.wait(&run, HANGUP_CHECK_INTERVAL)? {
-                    Some(end) => break Reply::Ended(end),
-                    None if has_hung_up(client) => return Ok(None),
-                    None => {}
-                }
-            }
+        Request::Trigger { job, wait } => {
+            return started(service.trigger(&job, BTreeMap::new())?, wait);
+        }
+        Request::TriggerWith { job, params, wait } => {
+            return started(service.trigger(&job, params)?, wait);
+        }
+        Request::Rerun { run, wait } => return started(repair::rerun(service, run)?, wait),
+        Request::Backfill(request) => Reply::Backfill(repair::backfill(service, &request)?),
+        Request::Progress { job, id } => Reply::Progress(repair::progress(service, &job, id)?),
+        Request::Watermark { job, set } => {
+            Reply::Watermark(repair::watermark(service, &job, set.as_deref())?)
         }
         Request::Cancel { job } => Reply::Cancelled { runs: service.cancel(&job)? },
         Request::Pause { job, duration } => Reply::Paused { until: service.pause(&job, duration)? },

@@ -3,10 +3,12 @@
 //! A client connects, writes one [`Request`] as a line of JSON, and reads lines that each hold a
 //! `Result<Reply, Refusal>` up to [`Reply::Done`] or a refusal.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::repair::{BackfillPlan, BackfillRequest, RepairProgress};
 use super::report::StatusReport;
 use crate::history::{EntryKind, HistoryEntry, HistoryError, HistoryQuery, LogItem, LogQuery};
 use crate::job::{Outcome, RunId, SkipReason};
@@ -21,6 +23,26 @@ pub enum Request {
     Trigger {
         job: String,
         wait: bool,
+    },
+    /// Apart from `Trigger`, since a daemon that knows no parameters must not run the job without.
+    TriggerWith {
+        job: String,
+        params: BTreeMap<String, String>,
+        wait: bool,
+    },
+    Rerun {
+        run: RunId,
+        wait: bool,
+    },
+    Backfill(BackfillRequest),
+    /// Of a backfill, or of what followers do again after a rerun.
+    Progress {
+        job: String,
+        id: RunId,
+    },
+    Watermark {
+        job: String,
+        set: Option<String>,
     },
     Cancel {
         job: String,
@@ -52,6 +74,9 @@ pub enum Reply {
     Triggered(Triggered),
     /// Follows `Triggered` for a client that waits.
     Ended(RunEnd),
+    Backfill(BackfillPlan),
+    Progress(RepairProgress),
+    Watermark(Option<Time>),
     Cancelled {
         runs: Vec<RunId>,
     },
@@ -80,6 +105,10 @@ pub enum Refusal {
     UnknownJob { name: String, nearest: Option<String> },
     #[error("`{job}` has no run {run}; old runs are pruned")]
     UnknownRun { job: String, run: RunId },
+    #[error("there is no run {0}; old runs are pruned")]
+    NoSuchRun(RunId),
+    #[error("run {0} is not over yet")]
+    NotOver(RunId),
     #[error("`{job}` has not run yet")]
     NeverRan { job: String },
     #[error("`{job}` was skipped ({reason})")]
@@ -95,6 +124,9 @@ pub enum Refusal {
     /// The job file has errors, so the old jobs go on.
     #[error("{0}")]
     BadJobFile(String),
+    /// The request itself is mistaken.
+    #[error("{0}")]
+    Invalid(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -124,7 +156,7 @@ fn suggestion(nearest: Option<&str>) -> String {
     nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
 
-/// A due instant made by `trigger`.
+/// A run made by `trigger` or `rerun`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Triggered {
     pub job: String,

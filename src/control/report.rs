@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{run_state_name, workload_name};
 use crate::job::{Job, Outcome, RunId};
-use crate::policy::{JobState, Run};
+use crate::policy::{BackfillProgress, JobState, Run, WaitReason};
 use crate::schedule::{Schedule, Time, format_duration};
 use crate::scheduler::{JobStatus, PoolStatus, Status};
 
@@ -70,6 +70,35 @@ pub struct JobReport {
     #[serde(default)]
     pub overdue: bool,
     pub mean_duration_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<WaitingFor>,
+    /// Those that are not over, in the order of their turns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub backfills: Vec<BackfillProgress>,
+}
+
+/// What holds a job back. Of several leaders that do, one is named.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub enum WaitingFor {
+    LeaderFailed {
+        leader: String,
+    },
+    /// Its watermark has yet to reach `due`.
+    LeaderBehind {
+        leader: String,
+        due: Time,
+    },
+    LeaderRunning {
+        leader: String,
+        due: Time,
+    },
+    /// None of these is alive.
+    Node {
+        nodes: Vec<String>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,6 +132,8 @@ pub enum RunPhase {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
     pub state: NodeState,
     pub started: Time,
     /// When it last renewed its lease.
@@ -114,6 +145,11 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
+    /// Its name and tags, for as long as it takes work.
+    pub fn takes_work_as(&self) -> impl Iterator<Item = &String> {
+        self.tags.iter().chain([&self.name]).filter(|_| self.state == NodeState::Up)
+    }
+
     /// In words, if it is more than a second.
     pub fn clock_error(&self) -> Option<String> {
         let error = Duration::from_millis(self.clock_offset_ms.unsigned_abs());
@@ -155,7 +191,7 @@ impl From<Status> for StatusReport {
         let jobs = status.jobs.into_iter().map(|state| {
             let job = status.set.job(state.index);
             let words = in_words.entry(job.schedule()).or_insert_with(|| job.schedule().describe());
-            JobReport::new(&job, words.clone(), state)
+            JobReport::new(&job, words.clone(), state, status.time)
         });
         Self {
             time: status.time,
@@ -179,12 +215,11 @@ impl From<Status> for StatusReport {
 }
 
 impl JobReport {
-    fn new(job: &Job, schedule: String, status: JobStatus) -> Self {
+    fn new(job: &Job, schedule: String, status: JobStatus, now: Time) -> Self {
         let idle = JobState::default();
         let state = status.state.as_deref().unwrap_or(&idle);
-        let is_active = |&(at, run): &(usize, &Run)| {
-            at < job.settings().overlap.runs_at_once() || run.holder().is_some()
-        };
+        let at_once = state.runs_at_once(job);
+        let is_active = |&(at, run): &(usize, &Run)| at < at_once || run.holder().is_some();
         let runs =
             Vec::from_iter(state.runs.iter().enumerate().filter(is_active).map(|it| it.1.into()));
         let has_process =
@@ -197,7 +232,7 @@ impl JobReport {
             pool: job.pool().map(str::to_owned),
             next_due: status.next_due,
             running: runs.iter().any(has_process),
-            queued: (state.runs.len() - runs.len()) as u32,
+            queued: (state.runs.len() - runs.len() + state.upstream.owed.len()) as u32,
             runs,
             paused: state.pause.is_some(),
             paused_until: state.pause.and_then(|pause| pause.until),
@@ -207,6 +242,18 @@ impl JobReport {
             failures: state.health.failures,
             overdue: state.health.overdue,
             mean_duration_ms: state.usage.mean_duration().map(|mean| mean.as_millis() as u64),
+            watermark: state.watermark.at(now),
+            waiting_for: state.upstream.waiting.clone().map(|wait| match wait.reason {
+                WaitReason::Failed => WaitingFor::LeaderFailed { leader: wait.leader },
+                WaitReason::Behind(due) => WaitingFor::LeaderBehind { leader: wait.leader, due },
+                WaitReason::Working(due) => WaitingFor::LeaderRunning { leader: wait.leader, due },
+            }),
+            backfills: state
+                .backfills
+                .iter()
+                .map(|it| it.progress)
+                .filter(|it| !it.is_over())
+                .collect(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The one entry point for requests, whether they came over the socket or over HTTP.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{Datelike, TimeDelta, Utc};
@@ -7,7 +9,7 @@ use chrono::{Datelike, TimeDelta, Utc};
 use super::protocol::{Refusal, Reloaded, Restarted, RunEnd, Triggered};
 use super::report::StatusReport;
 use crate::history::{HistoryEntry, HistoryQuery, LogQuery, LogReader};
-use crate::job::RunId;
+use crate::job::{JobSet, RunId};
 use crate::policy::{Action, Reply};
 use crate::schedule::Time;
 
@@ -16,14 +18,17 @@ pub trait Service: Send + Sync {
     fn status(&self) -> Result<StatusReport, Refusal>;
 
     /// Returns once the scheduler has answered. It waits for no database.
-    fn health_check(&self) -> Result<(), Refusal>;
+    fn jobs(&self) -> Result<Arc<JobSet>, Refusal>;
+
+    /// The last entry of a run that is over.
+    fn past_run(&self, run: RunId) -> Result<HistoryEntry, Refusal>;
 
     fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, Refusal>;
 
     /// Returns when there is no more to read, `reader` breaks, or the daemon ends.
     fn logs(&self, query: &LogQuery, reader: LogReader<'_>) -> Result<(), Refusal>;
 
-    /// Returns once the action will hold. One of the four methods at the end is simpler to call.
+    /// Returns once the action will hold. The methods at the end are simpler to call.
     fn act(&self, job: &str, action: Action) -> Result<Reply, Refusal>;
 
     /// Waits for a triggered run to end, retries included. `None` if `timeout` ran out first.
@@ -43,8 +48,20 @@ pub trait Service: Send + Sync {
     /// Begins SHUTDOWN, or STOP if `now`, and does not wait for the end.
     fn stop(&self, now: bool) -> Result<(), Refusal>;
 
-    fn trigger(&self, job: &str) -> Result<Triggered, Refusal> {
-        match self.act(job, Action::Trigger)? {
+    fn health_check(&self) -> Result<(), Refusal> {
+        self.jobs().map(drop)
+    }
+
+    fn trigger(&self, job: &str, params: BTreeMap<String, String>) -> Result<Triggered, Refusal> {
+        if let Some((name, _)) = params.iter().find(|(_, value)| value.contains('\0')) {
+            return Err(Refusal::Invalid(format!("the value of {name} cannot hold a NUL byte")));
+        }
+        self.start(job, Action::Trigger(params))
+    }
+
+    /// For the actions that make one run.
+    fn start(&self, job: &str, action: Action) -> Result<Triggered, Refusal> {
+        match self.act(job, action)? {
             Reply::Triggered { run, due } => Ok(Triggered { job: job.to_owned(), due, run }),
             other => Err(refusal(job, &other)),
         }
@@ -76,10 +93,14 @@ pub trait Service: Send + Sync {
     }
 }
 
-fn refusal(job: &str, reply: &Reply) -> Refusal {
+pub(super) fn refusal(job: &str, reply: &Reply) -> Refusal {
     match *reply {
         Reply::Skipped(reason) => Refusal::Skipped { job: job.to_owned(), reason },
         Reply::Disabled => Refusal::Disabled { job: job.to_owned() },
+        Reply::UnknownParam { ref name, ref known } => Refusal::Invalid(match &known[..] {
+            [] => format!("`{job}` declares no `params`, so it cannot be given `{name}`"),
+            _ => format!("`{job}` has no parameter `{name}`; it has {}", known.join(", ")),
+        }),
         _ => Refusal::ShuttingDown,
     }
 }

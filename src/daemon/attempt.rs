@@ -83,7 +83,7 @@ fn request(attempt: &Attempt) -> StartRequest {
     let launch = LaunchRequest {
         program: Program::Command(attempt.job.command()),
         settings: &settings.launch,
-        variables: &LaunchRequest::variables_of(attempt),
+        variables: &attempt.variables(),
         attach: Attach::Captured {
             stdin: settings.launch.stdin.as_deref().unwrap_or("").as_bytes(),
         },

@@ -28,7 +28,7 @@ struct Runs {
 impl Endings {
     pub fn note(&self, record: &Record) {
         let event = match record {
-            Record::Accepted(attempt) if attempt.cause == Cause::Trigger => {
+            Record::Accepted(attempt) if matches!(attempt.cause, Cause::Trigger | Cause::Rerun) => {
                 return drop(self.lock().going.insert(attempt.run, None));
             }
             Record::Event(event) => event,

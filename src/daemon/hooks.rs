@@ -51,8 +51,10 @@ impl Hooks {
 
 impl HookRunner for Hooks {
     fn run(&self, invocation: Invocation<'_>, token: &CancellationToken) -> Result<(), String> {
-        let mut variables = invocation.attempt.map(LaunchRequest::variables_of).unwrap_or_default();
-        variables.extend(invocation.variables);
+        let mut variables =
+            invocation.attempt.map(|attempt| attempt.variables()).unwrap_or_default();
+        variables
+            .extend(invocation.variables.into_iter().map(|(name, value)| (name.into(), value)));
         let request = LaunchRequest {
             program: match invocation.program {
                 HookProgram::Command(command) => Program::Command(command),

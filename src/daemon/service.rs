@@ -15,7 +15,7 @@ use crate::control::{Refusal, Reloaded, Restarted, RunEnd, Service, StatusReport
 use crate::history::{
     EntryKind, History, HistoryEntry, HistoryQuery, LogQuery, LogReader, read_logs,
 };
-use crate::job::{JobSet, Scope};
+use crate::job::{JobSet, RunId, Scope};
 use crate::policy::{Action, Reply};
 use crate::scheduler::{Inbox, Input, Message, Responder, Successor};
 use crate::sinks::alerts::AlertSink;
@@ -80,15 +80,26 @@ impl Service for DaemonService {
         Ok(report)
     }
 
-    fn health_check(&self) -> Result<(), Refusal> {
-        self.ask(Message::Jobs).map(drop)
+    fn jobs(&self) -> Result<Arc<JobSet>, Refusal> {
+        self.ask(Message::Jobs)
+    }
+
+    fn past_run(&self, run: RunId) -> Result<HistoryEntry, Refusal> {
+        let find = |history: &dyn History| {
+            let job = history.job_of(run)?.ok_or(Refusal::NoSuchRun(run))?;
+            history.end_of(&job, run)?.ok_or(Refusal::NotOver(run))
+        };
+        match self.cluster.as_ref().filter(|_| run.is_from_the_cluster()) {
+            Some(cluster) => find(&*cluster.reader),
+            None => find(&self.store()?.reader()?),
+        }
     }
 
     fn history(&self, query: &HistoryQuery) -> Result<Vec<HistoryEntry>, Refusal> {
         let Some(cluster) = &self.cluster else {
             return Ok(self.store()?.reader()?.entries(query)?);
         };
-        let jobs = self.ask(Message::Jobs)?;
+        let jobs = self.jobs()?;
         if let Some(job) = &query.job {
             return Ok(match self.cluster_of(job, &jobs)? {
                 Some(cluster) => cluster.reader.entries(query)?,
@@ -114,7 +125,7 @@ impl Service for DaemonService {
 
     fn logs(&self, query: &LogQuery, reader: LogReader<'_>) -> Result<(), Refusal> {
         if self.cluster.is_some()
-            && let Some(cluster) = self.cluster_of(&query.job, &*self.ask(Message::Jobs)?)?
+            && let Some(cluster) = self.cluster_of(&query.job, &*self.jobs()?)?
         {
             let wait = || {
                 std::thread::sleep(POLL);
@@ -130,7 +141,7 @@ impl Service for DaemonService {
     }
 
     fn act(&self, job: &str, action: Action) -> Result<Reply, Refusal> {
-        let (jobs, is_cancel) = (self.ask(Message::Jobs)?, matches!(action, Action::Cancel));
+        let (jobs, is_cancel) = (self.jobs()?, matches!(action, Action::Cancel));
         let unknown = || Refusal::unknown_job(job, jobs.indices().map(|it| jobs.name(it)));
         let act_here =
             |action| self.ask(|responder| Message::Act(job.to_owned(), action, responder));
@@ -145,7 +156,10 @@ impl Service for DaemonService {
                 .ok_or(refusal),
             Some(reply) => reply,
             None => {
-                let is_lasting = matches!(action, Action::Pause(_) | Action::Resume);
+                let is_lasting = !matches!(
+                    action,
+                    Action::Trigger(_) | Action::ShowBackfill(_) | Action::Watermark(None)
+                );
                 let reply = act_here(action)?.ok_or_else(unknown)?;
                 // What a person was told is done must not be undone by a crash a moment later.
                 let synced = self.store.iter().filter(|_| is_lasting).try_for_each(Store::sync);

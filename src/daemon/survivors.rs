@@ -102,13 +102,22 @@ fn resume(
 
 /// The attempt is judged, and printed, by the settings that it was started with.
 fn attempt_of(found: &FoundAttempt, jobs: &Arc<JobSet>) -> Attempt {
-    let AttemptLabel { job, run, attempt, due, cause, last_success_due, success_codes, log } =
-        found.label.clone();
+    let AttemptLabel {
+        job,
+        run,
+        attempt,
+        due,
+        cause,
+        last_success_due,
+        details,
+        success_codes,
+        log,
+    } = found.label.clone();
     let job = jobs.variant_of(&job, |it| (it.success_codes, it.log) = (success_codes, log));
     let start = found
         .started
         .leader
         .as_ref()
         .map(|_| AttemptStart { time: found.started.time, worker: None });
-    Attempt { job, run, due, number: attempt, cause, last_success_due, start }
+    Attempt { job, run, due, number: attempt, cause, last_success_due, start, details }
 }

@@ -133,7 +133,10 @@ impl<'a> Occasion<'a> {
     pub fn notifications(&self, time: Time) -> Vec<Notification> {
         let alerts = self.job.settings().alerts.as_deref();
         let is_set = |channel: &&Channel| alerts.is_some_and(|alerts| channel.is_set(alerts));
-        let channels = self.channels().iter().filter(is_set);
+        // A monitor judges the job by its latest ping.
+        let is_latest = self.attempt.is_none_or(|attempt| attempt.details.role.is_latest());
+        let channels =
+            self.channels().iter().filter(is_set).filter(|&&it| is_latest || it != Channel::Ping);
         channels.map(|&channel| self.notification(channel, time)).collect()
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{
-    Attempt, Cause, Ending, MissReason, Outcome, RunId, Settings, SkipReason, Stream,
+    Attempt, Cause, Ending, MissReason, Outcome, RunDetails, RunId, Settings, SkipReason, Stream,
 };
 use crate::schedule::Time;
 
@@ -126,6 +126,11 @@ pub struct PastAttempt {
     /// `None`, like `worker`, if no process was started.
     pub started: Option<Time>,
     pub worker: Option<u32>,
+    /// The start of its window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_success_due: Option<Time>,
+    #[serde(flatten)]
+    pub details: RunDetails,
 }
 
 impl PastAttempt {
@@ -137,6 +142,8 @@ impl PastAttempt {
             pool: attempt.job.pool().map(str::to_owned),
             started: attempt.start.map(|start| start.time),
             worker: attempt.start.and_then(|start| start.worker),
+            last_success_due: attempt.last_success_due,
+            details: RunDetails::clone(&attempt.details),
         }
     }
 }

@@ -64,6 +64,9 @@ pub trait History {
     /// The last entry of a run or, with none named, of the job's last finished attempt.
     fn last_entry(&self, job: &str, run: Option<RunId>) -> HistoryResult<Option<HistoryEntry>>;
 
+    /// The job that a run of the past was of.
+    fn job_of(&self, run: RunId) -> HistoryResult<Option<String>>;
+
     /// All that is written for the job from now on lies beyond this.
     fn log_end(&self, job: &str) -> HistoryResult<LogPosition>;
 

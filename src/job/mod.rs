@@ -8,8 +8,8 @@ mod signal;
 
 pub use env::Env;
 pub use run::{
-    Attempt, AttemptStart, Cause, Ending, MissReason, Outcome, RunId, SkipReason, Stream,
-    milliseconds,
+    Attempt, AttemptStart, Cause, Ending, MissReason, Outcome, Role, RunDetails, RunId, SkipReason,
+    Stream, milliseconds,
 };
 pub use set::{Command, Job, JobIndex, JobSet, JobSetBuilder};
 pub use settings::{

@@ -1,9 +1,11 @@
 //! A run, its attempts and how they end.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::SecondsFormat;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Job, Scope};
@@ -43,6 +45,54 @@ pub struct Attempt {
     /// `None` until it has a process.
     #[serde(skip)]
     pub start: Option<AttemptStart>,
+    #[serde(flatten)]
+    pub details: Arc<RunDetails>,
+}
+
+/// What sets a run apart from a plain one of its job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunDetails {
+    /// The leaders' runs that started it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<RunId>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rerun_of: Option<RunId>,
+    /// The id of the backfill, or of the leader's rerun, that it is part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<RunId>,
+    #[serde(skip_serializing_if = "Role::is_usual")]
+    pub role: Role,
+}
+
+/// What a run's outcome means for its job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// It is the job's latest run, and its success moves the watermark.
+    #[default]
+    Usual,
+    /// A rerun of an instant before the latest. It can still move the watermark.
+    Older,
+    /// It does an instant again, and moves no watermark.
+    Backfill,
+    /// It has other parameters than the defaults, so it does not do the job's usual work.
+    Custom,
+    /// A follower was triggered while a leader had no watermark, so it moves none either.
+    Unbounded,
+}
+
+impl Role {
+    /// Whether it counts as the job's latest run: for streaks, pings and followers.
+    pub fn is_latest(self) -> bool {
+        matches!(self, Self::Usual | Self::Unbounded)
+    }
+
+    fn is_usual(&self) -> bool {
+        *self == Self::Usual
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +103,25 @@ pub struct AttemptStart {
 }
 
 impl Attempt {
+    /// The variables that tell its command what to do.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let rfc3339 = |time: Time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+        let own = [
+            ("TASKPOOL_JOB", self.job.name().to_owned()),
+            ("TASKPOOL_RUN_ID", self.run.to_string()),
+            ("TASKPOOL_ATTEMPT", self.number.to_string()),
+            ("TASKPOOL_DUE", rfc3339(self.due)),
+            (
+                "TASKPOOL_DUE_DATE",
+                self.job.settings().zone.local(self.due).date_naive().to_string(),
+            ),
+        ];
+        let last_success =
+            self.last_success_due.map(|it| ("TASKPOOL_LAST_SUCCESS_DUE", rfc3339(it)));
+        let own = own.into_iter().chain(last_success).map(|(name, value)| (name.to_owned(), value));
+        self.details.params.clone().into_iter().chain(own).collect()
+    }
+
     /// In a cluster, whether the run's state is in the database rather than on this host.
     pub fn is_from_the_cluster(&self) -> bool {
         self.job.settings().scope == Scope::Cluster && self.run.is_from_the_cluster()
@@ -82,6 +151,15 @@ pub enum Cause {
     CatchUp,
     After,
     Trigger,
+    Rerun,
+    Backfill,
+}
+
+impl Cause {
+    /// Such a run waits for its turn, and is never skipped.
+    pub fn is_repair(self) -> bool {
+        matches!(self, Self::Rerun | Self::Backfill)
+    }
 }
 
 #[derive(
@@ -163,6 +241,8 @@ pub enum SkipReason {
     MaxInstances,
     /// A newer instant took its place under `overlap = "replace"`.
     Replaced,
+    /// A follower was busy or paused, and a later run has its window too.
+    Merged,
     Paused,
     Cancelled,
     Shutdown,

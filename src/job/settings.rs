@@ -1,6 +1,7 @@
 //! Everything about a job besides its name, command and schedule, with the defaults.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,6 +33,10 @@ pub struct Settings {
     pub log: Log,
     pub alerts: Option<Box<Alerts>>,
     pub scope: Scope,
+    /// In a cluster, the names and tags of the nodes that may run it. Empty means any.
+    pub nodes: Vec<String>,
+    /// With their defaults.
+    pub params: BTreeMap<String, String>,
 }
 
 impl Settings {
@@ -55,6 +60,8 @@ impl Settings {
             log: Log::All,
             alerts: None,
             scope: Scope::Cluster,
+            nodes: Vec::new(),
+            params: BTreeMap::new(),
         }
     }
 

@@ -1,8 +1,10 @@
 //! What a keeper knows about the run that an attempt belongs to. It is part of the protocol.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Attempt, Cause, Log, RunId};
+use crate::job::{Attempt, Cause, Log, RunDetails, RunId};
 use crate::schedule::Time;
 
 /// What a later daemon needs to know about an attempt, even if its job has left the file.
@@ -14,6 +16,8 @@ pub struct AttemptLabel {
     pub due: Time,
     pub cause: Cause,
     pub last_success_due: Option<Time>,
+    #[serde(flatten)]
+    pub details: Arc<RunDetails>,
     pub success_codes: Option<Vec<u8>>,
     pub log: Log,
 }
@@ -28,6 +32,7 @@ impl AttemptLabel {
             due: attempt.due,
             cause: attempt.cause,
             last_success_due: attempt.last_success_due,
+            details: Arc::clone(&attempt.details),
             success_codes: settings.success_codes.clone(),
             log: settings.log,
         }

@@ -46,7 +46,6 @@ enum CommandLine {
 
 impl StartRequest {
     pub fn new(request: &LaunchRequest, stopping: Stopping) -> Self {
-        let variable = |(name, value): &(&str, String)| ((*name).to_owned(), value.clone());
         Self {
             label: None,
             wants_tail: false,
@@ -59,7 +58,7 @@ impl StartRequest {
                 Program::Words(words) => CommandLine::Words(words.to_vec()),
             },
             launch: request.settings.into(),
-            variables: request.variables.iter().map(variable).collect(),
+            variables: request.variables.to_vec(),
             stdin: match request.attach {
                 Attach::Captured { stdin } => stdin.into(),
                 Attach::Inherited { .. } => Bytes::default(),
@@ -75,7 +74,6 @@ impl StartRequest {
         let settings = self.launch.into();
         // Before the start, since the run may replace its own `env_file`.
         let mask = self.wants_tail.then(|| launcher.credential_mask(&settings));
-        let variables = self.variables.iter().map(|(name, value)| (name.as_str(), value.clone()));
         let (running, capture) = launcher.start(&LaunchRequest {
             program: match &self.command {
                 CommandLine::Script(text) => Program::Command(Command::Script(text)),
@@ -83,7 +81,7 @@ impl StartRequest {
                 CommandLine::Words(words) => Program::Words(words),
             },
             settings: &settings,
-            variables: &variables.collect::<Vec<_>>(),
+            variables: &self.variables,
             attach: Attach::Captured { stdin: &self.stdin.into_vec() },
         })?;
         Ok((running, capture, mask))

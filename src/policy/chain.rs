@@ -1,41 +1,209 @@
-//! Jobs that run `after` others.
+//! Jobs that run `after` others: when a follower starts, and for which instant.
 
-use std::collections::BTreeMap;
+use super::admission::admit;
+use super::command::{Context, Presence};
+use super::followers::root_calendars;
+use super::state::{JobState, Upcoming};
+use super::upstream::{LeaderUpdate, Progress, Success, Upstream, Wait, WaitReason};
+use crate::event::EventKind;
+use crate::job::{Cause, Job, Overlap, RunDetails, SkipReason};
+use crate::schedule::{Calendar, Time, stable_hash};
 
-use rustc_hash::FxHashMap;
+/// How many instants are kept that not every leader has reached: by a follower that serves each of
+/// them, and by one that serves the newest.
+const KEPT_FOR_A_QUEUE: usize = 1000;
+const KEPT: usize = 16;
 
-use crate::job::{JobIndex, JobSet};
-use crate::schedule::{Schedule, Time};
-
-/// For each job that others run after, those others, in the file's order.
-#[derive(Default)]
-pub struct Followers(FxHashMap<JobIndex, Vec<JobIndex>>);
-
-impl Followers {
-    pub fn new(jobs: &JobSet) -> Self {
-        let mut followers = FxHashMap::<_, Vec<_>>::default();
-        for job in jobs.indices().filter(|&job| jobs.settings(job).enabled) {
-            if let Schedule::After(names) = jobs.schedule(job) {
-                for leader in names.iter().filter_map(|name| jobs.index_of(name)) {
-                    followers.entry(leader).or_default().push(job);
-                }
-            }
+pub fn hear(upstream: &mut Upstream, cx: &Context, leader: &str, update: &LeaderUpdate) {
+    let (mut progress, mut success) = (update.progress, update.success.clone());
+    if update.is_remote {
+        let known = upstream.remote.get(leader).map(|known| known.watermark);
+        let is_new = known.map_or(success.is_some(), |known| known < progress.watermark);
+        if cx.is_cluster && !is_new {
+            // Every host reports its own success for the same instant, and the first counts.
+            return;
         }
-        followers.values_mut().for_each(Vec::dedup);
-        Self(followers)
+        let run = success.and_then(|success| success.runs.first().copied());
+        success =
+            progress.watermark.filter(|_| is_new).map(|it| Success::new(it, known.flatten(), run));
+        // Nothing would tell of the end of that work.
+        progress.working_on = None;
+        upstream.remote.insert(leader.to_owned(), progress);
     }
-
-    pub fn of(&self, leader: JobIndex) -> &[JobIndex] {
-        self.0.get(&leader).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn leaders(&self) -> impl Iterator<Item = JobIndex> {
-        self.0.keys().copied()
+    let is_queue = matches!(cx.job.settings().overlap, Overlap::Queue { .. });
+    let limit =
+        if is_queue || cx.presence == Presence::Elsewhere { KEPT_FOR_A_QUEUE } else { KEPT };
+    success.into_iter().for_each(|success| upstream.add(success, limit));
+    if progress.is_failed && cx.job.schedule().leaders().iter().any(|it| it == leader) {
+        upstream.waiting = Some(Wait { leader: leader.to_owned(), reason: WaitReason::Failed });
+        upstream.round = None;
     }
 }
 
-/// The due instant of an `after` job, once all that it waits for have succeeded.
-pub(super) fn due(schedule: &Schedule, upstream: &BTreeMap<String, Time>) -> Option<Time> {
-    let Schedule::After(names) = schedule else { return None };
-    names.iter().try_fold(None, |latest, name| Some(latest.max(Some(*upstream.get(name)?))))?
+/// Turns the successes that every leader has reached into rounds that the follower owes.
+pub fn collect_rounds(upstream: &mut Upstream, cx: &mut Context) {
+    let watched = upstream.waiting.clone();
+    let is_held = |it: Wait| it.reason.holds_for(&look_up(upstream, cx, &[it.leader])[0]);
+    if watched.is_some_and(is_held) {
+        return;
+    }
+    let was_failed = upstream.is_held_by_a_failure();
+    upstream.waiting = None;
+    if upstream.successes.is_empty() && !was_failed {
+        return;
+    }
+    let leaders = look_up(upstream, cx, cx.job.schedule().leaders());
+    let is_held = |upstream: &mut Upstream, job, reason| wait_for(upstream, job, &leaders, reason);
+    while !is_held(upstream, cx.job, WaitReason::Failed)
+        && let Some(oldest) = upstream.successes.first().map(|success| success.due)
+        && !is_held(upstream, cx.job, WaitReason::Behind(oldest))
+        && let Some(due) = earliest_watermark(&leaders)
+    {
+        let round = *upstream
+            .round
+            .get_or_insert_with(|| round_in_progress(cx.job, &leaders).unwrap_or(due));
+        if is_held(upstream, cx.job, WaitReason::Behind(round))
+            || is_held(upstream, cx.job, WaitReason::Working(due))
+        {
+            return;
+        }
+        owe_through(upstream, cx, due);
+    }
+}
+
+/// Starts owed rounds, for as long as `overlap` has room for them.
+pub fn start_rounds(state: &mut JobState, cx: &mut Context) {
+    while can_start(state, cx.job, cx.now) {
+        let leaders = look_up(&state.upstream, cx, cx.job.schedule().leaders());
+        if wait_for(&mut state.upstream, cx.job, &leaders, WaitReason::Failed) {
+            return;
+        }
+        let Some(Success { due, runs, .. }) = state.upstream.owed.pop_front() else { return };
+        let details = RunDetails { after: runs, ..RunDetails::default() };
+        _ = admit(state, cx, Upcoming { due, release: cx.now }, Cause::After, details);
+    }
+}
+
+pub fn can_start(state: &JobState, job: &Job, now: Time) -> bool {
+    let overlap = job.settings().overlap;
+    !state.upstream.owed.is_empty()
+        && !state.upstream.is_held_by_a_failure()
+        && !state.is_paused(now)
+        && (overlap == Overlap::Replace || state.live_runs().count() < overlap.runs_at_once())
+}
+
+/// The instant up to which every leader has done its work.
+pub fn due(upstream: &Upstream, cx: &mut Context) -> Option<Time> {
+    earliest_watermark(&look_up(upstream, cx, cx.job.schedule().leaders()))
+}
+
+/// A run for `due` has come about in another way, and does all that was owed up to then.
+pub fn note_served(upstream: &mut Upstream, cx: &mut Context, due: Time) {
+    upstream.take_into(&mut Success::new(due, None, None));
+    upstream.owed.retain(|round| round.due != due);
+    let later = upstream.owed.iter().filter(|round| round.due > due).count();
+    drop_owed(upstream, cx, later, SkipReason::Merged);
+    upstream.round = None;
+    upstream.waiting.take_if(|wait| wait.reason != WaitReason::Failed);
+}
+
+/// Reports all but the newest `kept` of the owed rounds as skipped.
+pub fn drop_owed(upstream: &mut Upstream, cx: &mut Context, kept: usize, reason: SkipReason) {
+    for Success { due, .. } in upstream.owed.drain(..upstream.owed.len().saturating_sub(kept)) {
+        cx.emit(|job| EventKind::Skipped { job, due, reason, run: None });
+    }
+}
+
+/// The follower has other leaders now, who must have done the owed rounds too.
+pub fn reconsider(upstream: &mut Upstream, job: &Job) {
+    for round in std::mem::take(&mut upstream.owed) {
+        upstream.add(Success { previous: Some(round.due), ..round }, usize::MAX);
+    }
+    upstream.remote.retain(|leader, _| job.schedule().leaders().contains(leader));
+    (upstream.waiting, upstream.round) = (None, None);
+}
+
+pub fn look_up(upstream: &Upstream, cx: &mut Context, leaders: &[String]) -> Vec<Progress> {
+    let found = (cx.leaders)(leaders).into_iter().zip(leaders);
+    found
+        .map(|(it, name)| it.or_else(|| upstream.remote.get(name).copied()).unwrap_or_default())
+        .collect()
+}
+
+fn earliest_watermark(leaders: &[Progress]) -> Option<Time> {
+    leaders.iter().map(|leader| leader.watermark).min()?
+}
+
+/// Watches a leader that `reason` holds for, and returns whether there is one.
+///
+/// The choice is in effect random. In whatever order 10,000 leaders finish, all of them are then
+/// looked at only about ten times.
+fn wait_for(upstream: &mut Upstream, job: &Job, leaders: &[Progress], reason: WaitReason) -> bool {
+    let held_by =
+        job.schedule().leaders().iter().zip(leaders).filter(|(_, it)| reason.holds_for(it));
+    let Some((leader, _)) = held_by.min_by_key(|(name, _)| stable_hash(&[name.as_bytes()])) else {
+        return false;
+    };
+    upstream.waiting = Some(Wait { leader: leader.clone(), reason });
+    upstream.round.take_if(|_| reason == WaitReason::Failed);
+    true
+}
+
+fn owe_through(upstream: &mut Upstream, cx: &mut Context, due: Time) {
+    let (leaders, overlap) = (cx.job.schedule().leaders().len(), cx.job.settings().overlap);
+    let (kept, reason) = match overlap {
+        Overlap::Queue { max_queued } => (max_queued as usize, SkipReason::MaxQueued),
+        _ => (1, SkipReason::Merged),
+    };
+    let mut rounds: Vec<Success> = Vec::new();
+    while upstream.successes.first().is_some_and(|first| first.due <= due) {
+        let mut round = upstream.successes.remove(0);
+        upstream.take_into(&mut round);
+        // An instant of only some of the leaders is no round of its own, unless each is to be served.
+        let is_partial =
+            |it: &mut Success| reason == SkipReason::Merged && (it.leaders as usize) < leaders;
+        if let Some(earlier) = rounds.pop_if(is_partial) {
+            let later = std::mem::replace(&mut round.runs, earlier.runs);
+            round.add_runs(later);
+        }
+        rounds.push(round);
+    }
+    if let Some(last) = rounds.last_mut() {
+        last.due = due;
+        upstream.take_into(last);
+    }
+    upstream.owed.extend(rounds);
+    upstream.round = None;
+    drop_owed(upstream, cx, kept, reason);
+}
+
+/// The instant that all leaders will have reached, if some have begun a round and others are yet to.
+///
+/// A round is where the leaders' instants lie closest together. So this goes through their next
+/// instants in order, and looks for a point at which they would be closer than they are now.
+fn round_in_progress(job: &Job, leaders: &[Progress]) -> Option<Time> {
+    // Each leader's last instant, which a run that was triggered by hand does not move, and its next.
+    let place = |(name, leader): (&String, &Progress)| {
+        let place = |calendar: &Calendar| {
+            let last = calendar.last_through(leader.watermark?)?;
+            Some((last, calendar.next_after(last)?, leader.last_success_at))
+        };
+        root_calendars(job.set(), name).into_iter().filter_map(place).max()
+    };
+    let names = Some(job.schedule().leaders()).filter(|names| names.len() > 1)?;
+    let mut places = Vec::from_iter(names.iter().zip(leaders).filter_map(place));
+    places.sort_unstable_by_key(|&(_, next, _)| next);
+    let (newest, first_next) = (places.iter().map(|it| it.0).max()?, places[0].1);
+    let mut oldest_from = vec![first_next; places.len() + 1];
+    (0..places.len()).rev().for_each(|at| oldest_from[at] = oldest_from[at + 1].min(places[at].0));
+
+    let mut best = (newest - oldest_from[0], None);
+    // One that ended after the newest instant is merely slow, and would never catch up.
+    for (at, &(_, next, _)) in places.iter().take_while(|it| it.2 < Some(newest)).enumerate() {
+        let spread = newest.max(next) - oldest_from[at + 1];
+        if spread < best.0 {
+            best = (spread, Some(oldest_from[at + 1]));
+        }
+    }
+    best.1
 }

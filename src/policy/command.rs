@@ -1,13 +1,16 @@
 //! What goes into the state machine, and what comes out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
 
+use super::backfill::{Backfill, BackfillProgress};
 use super::state::{Holder, JobState, NodeId, StopCause};
+use super::upstream::{LeaderUpdate, Progress};
 use crate::event::EventKind;
-use crate::job::{Attempt, Ending, Job, Outcome, RunId, SkipReason};
+use crate::job::{Attempt, Ending, Job, Outcome, RunDetails, RunId, SkipReason};
 use crate::schedule::Time;
 
 #[derive(Clone, Debug)]
@@ -36,12 +39,8 @@ pub enum Command {
     Requeue(RunId),
     /// Drops a run that has no worker.
     Drop(RunId, SkipReason),
-    LeaderSucceeded {
-        leader: String,
-        due: Time,
-        /// Every host of a cluster reports its own success for the same instant.
-        is_from_each_host: bool,
-    },
+    /// From the leader of this name.
+    Leader(String, Arc<LeaderUpdate>),
     /// A host's own state, for a cluster that may have no record of the job.
     Inherit(Arc<JobState>),
     /// A cluster's state, for a host that leaves it and may go on alone.
@@ -62,24 +61,54 @@ pub struct StartUp {
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Makes the job due now. It obeys `overlap` and its pool, but runs even while paused.
-    Trigger,
-    /// Ends every run that is not over.
+    /// It holds the parameters that are not to have their defaults.
+    Trigger(BTreeMap<String, String>),
+    Rerun(Rerun),
+    Backfill(Backfill),
+    /// Asks how far the backfill, or what follows from the rerun, of this id has got.
+    ShowBackfill(RunId),
+    /// Asks for the watermark, after setting it if a time is given.
+    Watermark(Option<Time>),
+    /// Ends every run that is not over, and every backfill.
     Cancel,
     /// Runs that are already going, or waiting to, are left alone.
     Pause(Option<Duration>),
     Resume,
 }
 
+/// A run of the past, to be done again.
+#[derive(Clone, Debug)]
+pub struct Rerun {
+    pub run: RunId,
+    /// Its `last_success_due`, and its due instant.
+    pub window: (Option<Time>, Time),
+    pub details: RunDetails,
+}
+
 /// The answer to an [`Action`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
-    Triggered { run: RunId, due: Time },
+    Triggered {
+        run: RunId,
+        due: Time,
+    },
     Skipped(SkipReason),
+    /// `None` if the job knows of no such backfill.
+    Backfill(Option<BackfillProgress>),
+    Watermark(Option<Time>),
+    UnknownParam {
+        name: String,
+        known: Vec<String>,
+    },
     Disabled,
     ShuttingDown,
     Cancelled(Vec<RunId>),
-    Paused { until: Option<Time> },
-    Resumed { was_paused: bool },
+    Paused {
+        until: Option<Time>,
+    },
+    Resumed {
+        was_paused: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -119,8 +148,7 @@ pub enum Output {
     Delayed(Attempt),
     /// A run's worker is to stop it.
     Stop(RunId),
-    /// A run succeeded for this due instant, which its followers are to hear.
-    Succeeded(Time),
+    ToFollowers(Box<LeaderUpdate>),
     /// An attempt counts as lost, with the name of its node.
     Lost(Box<AttemptEnd>, Option<String>),
     /// What became of an attempt that counted as lost is now known.
@@ -155,6 +183,8 @@ pub struct Context<'a> {
     /// Names the host or the cluster, so that its jitter differs from others'.
     pub jitter_seed: &'a str,
     pub new_run_id: &'a mut dyn FnMut() -> RunId,
+    /// Finds how far the named jobs have got. `None` is one whose state is kept somewhere else.
+    pub leaders: &'a mut dyn FnMut(&[String]) -> Vec<Option<Progress>>,
     pub outputs: &'a mut Vec<Output>,
 }
 

@@ -8,9 +8,9 @@ use super::admission::admit;
 use super::catch_up::TICK;
 use super::command::{Context, Presence};
 use super::state::{JobState, Upcoming};
-use super::{ending, timing};
+use super::{chain, ending, repair, timing};
 use crate::event::EventKind;
-use crate::job::{Cause, MissReason, SkipReason};
+use crate::job::{Cause, MissReason, RunDetails, SkipReason};
 use crate::schedule::{Schedule, Span};
 
 /// For this long, a job that has left the file keeps its pause and its place in its schedule.
@@ -38,6 +38,12 @@ pub fn follow(state: &mut JobState, cx: &mut Context) {
         }
         Presence::Removed | Presence::Orphaned => {}
     }
+    if cx.presence != Presence::Orphaned {
+        repair::cancel_backfills(state);
+    }
+    if state.schedule.is_none() {
+        forget_leaders(state, cx);
+    }
     ending::drop_waiting(state, cx, SkipReason::Removed);
 }
 
@@ -63,9 +69,19 @@ fn follow_schedule(state: &mut JobState, cx: &mut Context) {
     let kept = state.next.take_if(is_kept);
     leave_schedule(state, cx);
     state.schedule = Some(fingerprint);
+    match cx.job.schedule() {
+        Schedule::After(_) => chain::reconsider(&mut state.upstream, cx.job),
+        _ => forget_leaders(state, cx),
+    }
     begin_schedule(state, cx);
     if let Some(Upcoming { due, .. }) = kept {
-        _ = admit(state, cx, Upcoming { due, release: cx.now }, Cause::Schedule);
+        _ = admit(
+            state,
+            cx,
+            Upcoming { due, release: cx.now },
+            Cause::Schedule,
+            RunDetails::default(),
+        );
     }
 }
 
@@ -86,6 +102,10 @@ fn begin_schedule(state: &mut JobState, cx: &Context) {
         }
         Schedule::Startup { .. } | Schedule::After(_) | Schedule::Manual => {}
     }
+}
+
+fn forget_leaders(state: &mut JobState, cx: &mut Context) {
+    chain::drop_owed(&mut std::mem::take(&mut state.upstream), cx, 0, SkipReason::Removed);
 }
 
 /// Accounts for what the former schedule still owed, which needs no knowledge of that schedule.

@@ -1,9 +1,11 @@
 //! How runs end: an attempt is over, a retry is set up, a run is dropped or its node is lost.
 
+use super::backfill::Backfill;
 use super::command::{AttemptEnd, Context, Output};
 use super::state::{JobState, Loss, NodeId, Phase, PreviousAttempt, Run, StopCause};
-use crate::event::EventKind;
-use crate::job::{Attempt, Ending, Outcome, RunId, SkipReason};
+use super::upstream::{LeaderUpdate, Repair, Success};
+use crate::event::{AlertKind, EventKind};
+use crate::job::{Attempt, Cause, Ending, Outcome, Role, RunId, SkipReason};
 use crate::schedule::Time;
 
 pub fn attempt_ended(state: &mut JobState, cx: &mut Context, end: AttemptEnd) {
@@ -62,7 +64,8 @@ pub fn end_early(state: &mut JobState, cx: &mut Context, id: RunId, reason: Skip
     }
     let attempt = Attempt { number: run.attempt - 1, ..run.attempt_at(cx.job) };
     let Some(previous) = run.previous else {
-        return cx.emit(|job| EventKind::Skipped { job, due: run.due, reason, run: Some(id) });
+        cx.emit(|job| EventKind::Skipped { job, due: run.due, reason, run: Some(id) });
+        return pass_on(state, cx, &attempt, false);
     };
     let PreviousAttempt { outcome, ending } = *previous;
     let was_asked_for = matches!(reason, SkipReason::Cancelled | SkipReason::Replaced);
@@ -132,14 +135,56 @@ fn conclude(
     end: (Attempt, Outcome, Ending),
     had_alerts: bool,
 ) {
-    let (job, due, outcome) = (end.0.job.clone(), end.0.due, end.1);
-    if let Some((alert, failures)) = state.health.add(job.settings(), outcome, cx.now) {
+    let (attempt, outcome) = (end.0.clone(), end.1);
+    let (job, is_failure) = (attempt.job.clone(), attempt.job.settings().is_failure(outcome));
+    let alert = if attempt.details.role.is_latest() {
+        state.health.latest_due = Some(attempt.due);
+        state.health.add(job.settings(), outcome, cx.now)
+    } else {
+        // It is no part of a streak, and must still be heard of: once for a whole backfill.
+        let backfill = attempt.details.backfill.and_then(|id| state.backfill_mut(id));
+        let is_first = backfill.is_none_or(|backfill| backfill.progress.failed == 0);
+        (is_failure && is_first && job.settings().alerts.is_some())
+            .then_some((AlertKind::Failure, 1))
+    };
+    if let Some((alert, failures)) = alert {
         cx.emit(|_| EventKind::Alert { job, alert, failures, run: Some(end), is_saved: false });
-    } else if had_alerts && job.settings().alerts.is_none() && job.settings().is_failure(outcome) {
+    } else if had_alerts && job.settings().alerts.is_none() && is_failure {
         cx.emit(|_| EventKind::Dropped { what: "alerts", count: 1 });
     }
-    if outcome == Outcome::Success {
+    pass_on(state, cx, &attempt, outcome == Outcome::Success);
+}
+
+/// Moves the watermark, counts the run in its backfill, and tells the followers.
+fn pass_on(state: &mut JobState, cx: &mut Context, attempt: &Attempt, has_succeeded: bool) {
+    let (&Attempt { run, due, last_success_due, .. }, role) = (attempt, attempt.details.role);
+    let mut update = LeaderUpdate::default();
+    let previous = state.watermark.at(cx.now);
+    // A window that starts beyond the watermark, which was set back meanwhile, would leave a gap.
+    let moves = matches!(role, Role::Usual | Role::Older)
+        && last_success_due <= previous
+        && previous < Some(due);
+    let backfill = attempt.details.backfill.and_then(|id| state.backfill_mut(id));
+    let repaired = match backfill {
+        Some(Backfill { progress, source, runs_followers, .. }) => {
+            *if has_succeeded { &mut progress.succeeded } else { &mut progress.failed } += 1;
+            runs_followers.then(|| (progress.id, source.clone()))
+        }
+        None => {
+            let is_repair =
+                attempt.cause == Cause::Rerun && !matches!(role, Role::Custom | Role::Unbounded);
+            is_repair.then(|| (run, attempt.job.name().to_owned()))
+        }
+    };
+    // A follower that is triggered by hand may do the same instant again, and its chain goes on.
+    let repeats = role == Role::Usual && attempt.cause != Cause::Rerun && previous == Some(due);
+    if has_succeeded && (moves || repeats) {
         state.watermark.raise(due, cx.now);
-        cx.outputs.push(Output::Succeeded(due));
+        update.success = Some(Success::new(due, previous, Some(run)));
+    } else if has_succeeded {
+        update.repair =
+            repaired.map(|(id, source)| Repair { id, source, window: (last_success_due, due) });
     }
+    update.progress = state.progress(cx.now);
+    cx.outputs.push(Output::ToFollowers(Box::new(update)));
 }

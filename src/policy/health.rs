@@ -14,6 +14,8 @@ const RECENT: usize = 16;
 pub struct Health {
     /// The outcomes of the latest runs, oldest first.
     pub recent: Vec<Outcome>,
+    /// The due instant of the latest run.
+    pub latest_due: Option<Time>,
     pub last_success_at: Option<Time>,
     /// Failed runs since the last success.
     pub failures: u32,

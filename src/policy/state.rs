@@ -1,18 +1,20 @@
 //! Everything that is known of one job. Both databases store it as JSON, so fields keep their names.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::backfill::Backfill;
 use super::catch_up::Backlog;
 use super::health::Health;
 use super::jitter;
 use super::served::ServedInstants;
+use super::upstream::{Progress, Upstream};
 use super::usage::Usage;
 use super::watermark::Watermark;
 use crate::history::{EntryKind, HistoryEntry, PastAttempt};
-use crate::job::{Attempt, AttemptStart, Cause, Ending, Job, Outcome, RunId};
+use crate::job::{Attempt, AttemptStart, Cause, Ending, Job, Outcome, RunDetails, RunId};
 use crate::schedule::Time;
 
 /// A longer wait for a worker is reported.
@@ -31,8 +33,8 @@ pub struct JobState {
     pub pause: Option<Pause>,
     pub health: Health,
     pub watermark: Watermark,
-    /// For an `after` job: who has succeeded since it last ran, and for which due instant.
-    pub upstream: BTreeMap<String, Time>,
+    pub upstream: Upstream,
+    pub backfills: Vec<Backfill>,
     pub usage: Usage,
     /// Runs that are not over, oldest first, and lost ones that still hold their slot.
     pub runs: Vec<Run>,
@@ -63,7 +65,7 @@ pub struct Run {
     pub attempt: u32,
     /// When that attempt was, or is, meant to start.
     pub release: Time,
-    /// The job's watermark as the first attempt started.
+    /// The start of its window: for a live run, the job's watermark as the first attempt started.
     pub last_success_due: Option<Time>,
     /// `None` for the main pool.
     pub pool: Option<String>,
@@ -71,6 +73,9 @@ pub struct Run {
     pub previous: Option<Box<PreviousAttempt>>,
     /// The job had somebody to alert, which is all that is known of that once it has left the file.
     pub has_alerts: bool,
+    /// A rerun or a backfill has made it late, which must not cost the job its next instant.
+    pub was_held_up: bool,
+    pub details: Arc<RunDetails>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,6 +157,32 @@ impl JobState {
         self.runs.iter().find(|run| run.id == id)
     }
 
+    /// Those that are no rerun and no part of a backfill.
+    pub(super) fn live_runs(&self) -> impl DoubleEndedIterator<Item = &Run> {
+        self.runs.iter().filter(|run| !run.cause.is_repair())
+    }
+
+    /// How many runs, from the oldest, may go at the same time.
+    pub fn runs_at_once(&self, job: &Job) -> usize {
+        // Only as many of a backfill's runs exist as may go together.
+        let backfilling = self.runs.iter().take_while(|run| run.cause == Cause::Backfill).count();
+        job.settings().overlap.runs_at_once().max(backfilling)
+    }
+
+    pub(super) fn backfill_mut(&mut self, id: RunId) -> Option<&mut Backfill> {
+        self.backfills.iter_mut().find(|backfill| backfill.progress.id == id)
+    }
+
+    pub fn progress(&self, now: Time) -> Progress {
+        let working = self.runs.iter().filter(|run| run.details.role.is_latest() && !run.is_away());
+        Progress {
+            watermark: self.watermark.at(now),
+            last_success_at: self.health.last_success_at,
+            is_failed: self.health.failures > 0,
+            working_on: working.map(|run| run.due).min(),
+        }
+    }
+
     /// The runs that have no worker.
     pub fn waiting(&self) -> impl Iterator<Item = &Run> {
         self.runs.iter().filter(|run| run.holder().is_none())
@@ -180,6 +211,7 @@ impl Upcoming {
 impl Run {
     /// A run whose attempt is already going.
     pub fn assigned(attempt: &Attempt, holder: Holder) -> Self {
+        let (details, was_held_up) = (Arc::clone(&attempt.details), false);
         let has_alerts = attempt.job.settings().alerts.is_some();
         let pool = attempt.job.pool().map(str::to_owned);
         let &Attempt { run: id, due, cause, number: attempt, last_success_due, .. } = attempt;
@@ -195,6 +227,8 @@ impl Run {
             phase,
             previous: None,
             has_alerts,
+            was_held_up,
+            details,
         }
     }
 
@@ -235,7 +269,16 @@ impl Run {
     pub fn attempt_at(&self, job: &Job) -> Attempt {
         let &Self { id: run, due, attempt: number, cause, last_success_due, .. } = self;
         let start = self.holder().map(|it| AttemptStart { time: it.since, worker: it.worker });
-        Attempt { job: job.clone(), run, due, number, cause, last_success_due, start }
+        Attempt {
+            job: job.clone(),
+            run,
+            due,
+            number,
+            cause,
+            last_success_due,
+            start,
+            details: Arc::clone(&self.details),
+        }
     }
 
     fn entry(&self, job: &str) -> HistoryEntry {
@@ -245,6 +288,8 @@ impl Run {
             number: self.attempt,
             cause: self.cause,
             pool: self.pool.clone(),
+            last_success_due: self.last_success_due,
+            details: RunDetails::clone(&self.details),
             started: holder.map(|holder| holder.since),
             worker: holder.and_then(|holder| holder.worker),
         };

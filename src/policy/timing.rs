@@ -10,7 +10,7 @@ use super::command::Context;
 use super::state::{JobState, Phase, Upcoming};
 use super::{chain, jitter};
 use crate::event::EventKind;
-use crate::job::{Attempt, CatchUp, Cause, MissReason};
+use crate::job::{Attempt, CatchUp, Cause, MissReason, RunDetails};
 use crate::schedule::{Calendar, Schedule, Span, Time};
 
 /// The latest passed instant still runs if it is less late than this.
@@ -35,15 +35,9 @@ pub fn pass_instants(state: &mut JobState, cx: &mut Context) {
         (&Schedule::FixedRate { period, .. }, Some(next)) => pass_rate(state, cx, next, period),
         (_, Some(next)) => {
             state.next = None;
-            _ = admit(state, cx, next, Cause::Schedule);
+            _ = admit(state, cx, next, Cause::Schedule, RunDetails::default());
         }
-        (schedule, None) => {
-            if let Some(due) = chain::due(schedule, &state.upstream) {
-                state.upstream.clear();
-                state.cursor = state.cursor.max(Some(due));
-                _ = admit(state, cx, Upcoming { due, release: cx.now }, Cause::After);
-            }
-        }
+        (_, None) => {}
     }
 }
 
@@ -78,7 +72,7 @@ pub fn pass_calendar(
         Some(&backlog) => {
             state.backlog = Some(Backlog { through: latest.due, ..backlog }.summarised(cx.job))
         }
-        None => _ = admit(state, cx, latest, Cause::Schedule),
+        None => _ = admit(state, cx, latest, Cause::Schedule, RunDetails::default()),
     }
 }
 
@@ -113,10 +107,7 @@ fn uncertainty(cx: &Context) -> MissReason {
 pub fn note_unsaved(state: &mut JobState, cx: &mut Context, attempt: &Attempt) {
     let (due, is_same) = (attempt.due, state.schedule == Some(cx.job.fingerprint()));
     match (attempt.cause, cx.job.schedule().calendar(), state.cursor) {
-        (Cause::After, ..) => {
-            state.upstream.retain(|_, success| *success > due);
-            state.cursor = state.cursor.max(Some(due));
-        }
+        (Cause::After, ..) => chain::note_served(&mut state.upstream, cx, due),
         (Cause::Schedule | Cause::CatchUp, Some(calendar), Some(cursor)) if is_same => {
             if cursor < due {
                 let reason = uncertainty(cx);
@@ -168,7 +159,8 @@ fn move_cursor(
 
 /// Takes the next instant of an idle job's backlog, missing those that `catch_up` rules out.
 fn replay_next(state: &mut JobState, cx: &mut Context) {
-    let Some(backlog) = state.backlog.take_if(|_| state.runs.is_empty()) else { return };
+    let is_idle = state.live_runs().next().is_none();
+    let Some(backlog) = state.backlog.take_if(|_| is_idle) else { return };
     if state.is_paused(cx.now) {
         return miss_all(state, cx, *backlog, Some(MissReason::Paused));
     }
@@ -176,7 +168,7 @@ fn replay_next(state: &mut JobState, cx: &mut Context) {
     miss_all(state, cx, missed, None);
     state.backlog = rest.map(|rest| rest.summarised(cx.job));
     if let Some((due, cause)) = next {
-        accept(state, cx, Upcoming { due, release: cx.now }, cause);
+        accept(state, cx, Upcoming { due, release: cx.now }, cause, RunDetails::default(), None);
     }
 }
 
@@ -197,7 +189,7 @@ fn pass_rate(state: &mut JobState, cx: &mut Context, first: Upcoming, period: Du
         miss(state, cx, span, MissReason::Stall);
     }
     if latest_runs {
-        _ = admit(state, cx, latest, Cause::Schedule);
+        _ = admit(state, cx, latest, Cause::Schedule, RunDetails::default());
     }
 }
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use chrono::SubsecRound;
 
-use super::command::{Action, Command, Context, Output, Presence, Reply, StartUp};
-use super::state::{Holder, JobState, Pause, Phase, Run, Upcoming};
-use super::{admission, chain, definition, ending, timing};
+use super::command::{Command, Context, Output, Presence, StartUp};
+use super::state::{Holder, JobState, Phase, Run, Upcoming};
+use super::{actions, admission, chain, definition, ending, repair, timing};
 use crate::event::EventKind;
-use crate::job::{Attempt, Cause, Job, MissReason, SkipReason};
+use crate::job::{Attempt, Cause, Job, MissReason, RunDetails, SkipReason};
 use crate::schedule::{Schedule, Time};
 
 /// Runs that have waited through a longer outage are dropped.
@@ -18,7 +18,7 @@ const ATTENDANCE_PERIOD: Duration = Duration::from_secs(3600);
 
 /// Carries out the command, and then all that the time calls for.
 pub fn apply(state: &mut JobState, command: Command, cx: &mut Context) {
-    let had_runs = !state.runs.is_empty();
+    let had_runs = state.live_runs().next().is_some();
     let idle_since = if let Command::Ended(end) = &command { end.at.min(cx.now) } else { cx.now };
     state.watermark.forget_future(cx.now);
     if state.attended.is_some_and(|time| time + LONGEST_OUTAGE < cx.watching_since) {
@@ -36,13 +36,13 @@ pub fn apply(state: &mut JobState, command: Command, cx: &mut Context) {
         Command::Load => reload(state, cx),
         Command::Tick => {}
         Command::Act(action) => {
-            let reply = act(state, cx, action);
+            let reply = actions::act(state, cx, action);
             cx.outputs.push(Output::Reply(reply));
         }
         Command::Assign(id, holder) => {
             let watermark = state.watermark.at(cx.now);
             if let Some(run) = state.runs.iter_mut().find(|run| run.id == id) {
-                if run.attempt == 1 {
+                if run.attempt == 1 && !run.cause.is_repair() {
                     // A trigger can get ahead of an instant that is waiting out its jitter, whose
                     // window is then empty rather than backward.
                     run.last_success_due = watermark.map(|mark| mark.min(run.due));
@@ -71,10 +71,10 @@ pub fn apply(state: &mut JobState, command: Command, cx: &mut Context) {
                 timing::drop_backlog(state, cx, Some(MissReason::Unclaimed));
             }
         }
-        Command::LeaderSucceeded { leader, due, is_from_each_host } => {
-            if !is_from_each_host || state.cursor < Some(due) {
-                state.upstream.entry(leader).and_modify(|it| *it = due.max(*it)).or_insert(due);
-            }
+        Command::Leader(_, _) if matches!(cx.presence, Presence::Disabled | Presence::Removed) => {}
+        Command::Leader(leader, update) => {
+            chain::hear(&mut state.upstream, cx, &leader, &update);
+            update.repair.iter().for_each(|repair| repair::follow(state, &leader, repair));
         }
         Command::HandBack(other) => {
             other
@@ -100,15 +100,16 @@ pub fn wake_time(state: &JobState, job: &Job, presence: Presence, now: Time) -> 
     if presence != Presence::Enabled {
         return any_presence.min();
     }
-    let first = state.runs.iter().take(job.settings().overlap.runs_at_once());
+    let first = state.runs.iter().take(state.runs_at_once(job));
     let runs = first.filter_map(|run| match run.phase {
         Phase::Queued => Some(run.release),
         _ => run.delay_report_time(),
     });
-    let can_replay = state.backlog.is_some() && state.runs.is_empty();
-    let can_follow = chain::due(job.schedule(), &state.upstream).is_some();
+    let can_replay = state.backlog.is_some() && state.live_runs().next().is_none();
+    let can_start =
+        chain::can_start(state, job, now) || repair::next_backfill(state, job, now).is_some();
     let times = [
-        (can_replay || can_follow).then_some(now),
+        (can_replay || can_start).then_some(now),
         state.next.map(|next| next.release),
         state.pause.and_then(|pause| pause.until),
         state.health.overdue_at(job.settings(), now),
@@ -120,10 +121,11 @@ pub fn wake_time(state: &JobState, job: &Job, presence: Presence, now: Time) -> 
 fn advance(state: &mut JobState, cx: &mut Context) {
     if cx.presence == Presence::Enabled {
         admission::report_delays(state, cx);
+        chain::collect_rounds(&mut state.upstream, cx);
     }
     if cx.presence == Presence::Enabled && cx.is_open {
         if !state.is_paused(cx.now) {
-            resume(state, cx);
+            actions::resume(state, cx);
         }
         if let Some((alert, failures)) = state.health.check_overdue(cx.job.settings(), cx.now) {
             cx.emit(|job| EventKind::Alert { job, alert, failures, run: None, is_saved: false });
@@ -131,6 +133,8 @@ fn advance(state: &mut JobState, cx: &mut Context) {
         timing::follow_clock_back(state, cx);
         admission::release_queued(state, cx);
         timing::pass_instants(state, cx);
+        chain::start_rounds(state, cx);
+        repair::start_backfill_runs(state, cx);
         if state.next.is_none() {
             plan_delay(state, cx, cx.now);
         }
@@ -147,7 +151,7 @@ fn advance(state: &mut JobState, cx: &mut Context) {
 /// A `fixed_delay` counts from when its job last fell idle.
 fn plan_delay(state: &mut JobState, cx: &Context, idle_since: Time) {
     if let Schedule::FixedDelay { delay, .. } = *cx.job.schedule()
-        && state.runs.is_empty()
+        && state.live_runs().next().is_none()
         && cx.presence == Presence::Enabled
     {
         timing::plan_at(state, cx, idle_since + delay);
@@ -182,11 +186,11 @@ fn reload(state: &mut JobState, cx: &mut Context) {
 }
 
 fn start(state: &mut JobState, cx: &mut Context, start_up: StartUp) {
-    let is_calendar = cx.job.schedule().calendar().is_some();
+    let is_elapsed = !matches!(cx.job.schedule(), Schedule::Calendar(_) | Schedule::After(_));
     if start_up.starts_over {
         // A schedule that changed while no daemon ran has missed nothing.
         state.next = None;
-        state.schedule.take_if(|_| !is_calendar && cx.presence == Presence::Enabled);
+        state.schedule.take_if(|_| is_elapsed && cx.presence == Presence::Enabled);
     }
     reload(state, cx);
     if cx.presence != Presence::Enabled {
@@ -199,44 +203,8 @@ fn start(state: &mut JobState, cx: &mut Context, start_up: StartUp) {
     let is_owed_a_run = state.waiting().next().is_some() || state.backlog.is_some();
     if start_up.starts_over && cx.job.settings().run_at_start && !is_owed_a_run {
         let instant = Upcoming { due: cx.now.trunc_subsecs(3), release: cx.now };
-        _ = admission::admit(state, cx, instant, Cause::Startup);
+        _ = admission::admit(state, cx, instant, Cause::Startup, RunDetails::default());
     }
-}
-
-fn act(state: &mut JobState, cx: &mut Context, action: Action) -> Reply {
-    let now = cx.now.trunc_subsecs(3);
-    match action {
-        Action::Trigger if !cx.is_open => Reply::ShuttingDown,
-        Action::Trigger if !cx.job.settings().enabled => Reply::Disabled,
-        Action::Trigger => {
-            let instant = Upcoming { due: now, release: cx.now };
-            let admitted = admission::admit(state, cx, instant, Cause::Trigger);
-            admitted.map_or_else(Reply::Skipped, |run| Reply::Triggered { run, due: now })
-        }
-        Action::Cancel => {
-            let runs = Vec::from_iter(state.runs.iter().map(|run| run.id));
-            runs.iter().for_each(|&run| ending::end_early(state, cx, run, SkipReason::Cancelled));
-            // The operator vouches that a lost run is over, which `overlap = "replace"` cannot.
-            ending::free_lost_slots(state, cx, Time::MAX_UTC);
-            Reply::Cancelled(runs)
-        }
-        Action::Pause(duration) => {
-            let until = duration.map(|duration| now + duration);
-            state.pause = Some(Pause { until });
-            cx.emit(|job| EventKind::Paused { job, until });
-            Reply::Paused { until }
-        }
-        Action::Resume => Reply::Resumed { was_paused: resume(state, cx) },
-    }
-}
-
-/// Returns whether the job was paused.
-fn resume(state: &mut JobState, cx: &mut Context) -> bool {
-    let was_paused = state.pause.take().is_some();
-    if was_paused {
-        cx.emit(|job| EventKind::Resumed { job });
-    }
-    was_paused
 }
 
 fn note_running(state: &mut JobState, cx: &mut Context, attempt: &Attempt, holder: Holder) {

@@ -10,6 +10,7 @@ use super::health::Health;
 use super::state::{
     Holder, JobState, Loss, NodeId, Pause, Phase, PreviousAttempt, Run, StopCause, Upcoming,
 };
+use super::upstream::Success;
 use super::usage::Usage;
 use crate::job::{Cause, Ending, Outcome, RunId};
 use crate::schedule::Time;
@@ -76,18 +77,11 @@ impl From<StateV1> for JobState {
         // A calendar's next instant is worked out again, with its jitter.
         let next = next_due.filter(|_| cursor.is_none()).map(|due| Upcoming { due, release: due });
         let runs = runs.into_iter().map(Run::from).collect();
-        let mut state = Self {
-            schedule,
-            cursor,
-            next,
-            backlog,
-            health,
-            pause,
-            upstream,
-            usage,
-            runs,
-            ..Self::default()
-        };
+        let mut state =
+            Self { schedule, cursor, next, backlog, health, pause, usage, runs, ..Self::default() };
+        upstream
+            .into_values()
+            .for_each(|due| state.upstream.add(Success::new(due, None, None), usize::MAX));
         last_success_due.into_iter().for_each(|due| state.watermark.raise(due, due));
         let served = state.backlog.as_ref().map(|backlog| backlog.after).or(cursor);
         if let Some(last) = served.filter(|_| !state.health.recent.is_empty()) {
@@ -124,6 +118,8 @@ impl From<RunV1> for Run {
             phase,
             previous,
             has_alerts: false,
+            was_held_up: false,
+            details: Default::default(),
         }
     }
 }

@@ -22,6 +22,10 @@ impl Watermark {
         self.0.iter().copied().filter(|&mark| mark <= now + TOLERANCE).max()
     }
 
+    pub(super) fn set(&mut self, time: Time) {
+        self.0 = vec![time];
+    }
+
     /// Overlapping runs can end out of order, and an ETL window must not move back.
     pub(super) fn raise(&mut self, due: Time, now: Time) {
         if self.at(now) >= Some(due) {

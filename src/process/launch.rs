@@ -18,7 +18,7 @@ use super::mask::Mask;
 use super::spawner::Spawner;
 use super::tree::Tree;
 use super::{Capture, LaunchError, Program, Running};
-use crate::job::{Attempt, Dir, Launch};
+use crate::job::{Dir, Launch};
 use crate::sys;
 use crate::sys::user::User;
 
@@ -27,7 +27,7 @@ pub struct LaunchRequest<'a> {
     pub program: Program<'a>,
     pub settings: &'a Launch,
     /// Set last, over everything else.
-    pub variables: &'a [(&'a str, String)],
+    pub variables: &'a [(String, String)],
     pub attach: Attach<'a>,
 }
 
@@ -38,23 +38,6 @@ pub enum Attach<'a> {
     Captured { stdin: &'a [u8] },
     /// It gets ours. On a terminal it also stays in our session, to keep the keyboard.
     Inherited { on_terminal: bool },
-}
-
-impl LaunchRequest<'_> {
-    /// The `TASKPOOL_*` variables that describe an attempt.
-    pub fn variables_of(attempt: &Attempt) -> Vec<(&'static str, String)> {
-        let rfc3339 =
-            |time: crate::schedule::Time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true);
-        let mut variables = vec![
-            ("TASKPOOL_JOB", attempt.job.name().to_owned()),
-            ("TASKPOOL_RUN_ID", attempt.run.to_string()),
-            ("TASKPOOL_ATTEMPT", attempt.number.to_string()),
-            ("TASKPOOL_DUE", rfc3339(attempt.due)),
-        ];
-        let last_success = attempt.last_success_due.map(rfc3339);
-        variables.extend(last_success.map(|due| ("TASKPOOL_LAST_SUCCESS_DUE", due)));
-        variables
-    }
 }
 
 /// Starts processes. It holds what they all share, so that little is built once one is due.

@@ -79,6 +79,14 @@ impl Calendar {
         DateTime::from_timestamp_millis(self.next_millis(time.timestamp_millis())?)
     }
 
+    /// The last instant at or before `time`.
+    pub fn last_through(&self, time: Time) -> Option<Time> {
+        let just_before = time - Duration::from_millis(1);
+        let span =
+            self.between(just_before, time, 1).or_else(|| self.between(Time::UNIX_EPOCH, time, 1));
+        span.map(|span| span.last)
+    }
+
     /// Every instant strictly after `time`, in order.
     pub fn instants_after(&self, time: Time) -> impl Iterator<Item = Time> {
         std::iter::successors(self.next_after(time), |&time| self.next_after(time))

@@ -20,7 +20,7 @@ pub use duration::{format_duration, format_exact_duration, parse_duration, parse
 pub use expression::{CronReader, span_within};
 pub use hash::stable_hash;
 pub use spelling::nearest;
-pub use time::parse_time;
+pub use time::{TimeError, parse_time};
 pub use zone::{Zone, ZoneError};
 
 /// An instant on the wall clock. Due instants are whole milliseconds.
@@ -37,7 +37,7 @@ pub enum Schedule {
     FixedDelay { initial_delay: Duration, delay: Duration },
     /// Once after each start-up: `initial_delay` alone, or `@reboot`.
     Startup { delay: Duration },
-    /// When all of the named jobs have succeeded since this one last ran.
+    /// When all of the named jobs have done a new round.
     After(Arc<[String]>),
     /// Only on `trigger`.
     Manual,
@@ -49,6 +49,11 @@ impl Schedule {
             Self::Calendar(calendar) => Some(calendar),
             _ => None,
         }
+    }
+
+    /// The jobs that it runs after.
+    pub fn leaders(&self) -> &[String] {
+        if let Self::After(leaders) = self { leaders } else { &[] }
     }
 
     /// About how long it is from one due instant to the next, if it repeats by itself.

@@ -190,6 +190,15 @@ impl Zone {
         &self.0.name
     }
 
+    /// The first moment of a day, which is not midnight where daylight saving skips that.
+    pub fn start_of(&self, date: chrono::NaiveDate) -> Time {
+        let midnight = date.and_time(chrono::NaiveTime::MIN).and_utc();
+        let (LocalResult::Once(second)
+        | LocalResult::Skipped(second)
+        | LocalResult::Twice(second, _)) = self.resolve(midnight.timestamp());
+        DateTime::from_timestamp(second, 0).unwrap_or(midnight)
+    }
+
     /// `time` as this zone's clocks show it.
     pub fn local(&self, time: Time) -> DateTime<FixedOffset> {
         let offset = FixedOffset::east_opt(self.offset_at(time.timestamp()) as i32);

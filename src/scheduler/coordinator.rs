@@ -19,7 +19,9 @@ use super::timers::{Moment, Timer};
 use crate::event::{Event, EventKind, ResizeReason};
 use crate::job::{Attempt, AttemptStart, Cause, Ending, Job, JobIndex, JobSet, OnShutdown};
 use crate::job::{Outcome, RunId, SkipReason};
-use crate::policy::{Action, AttemptEnd, Command, Holder, Output, Reply, Run, StopCause};
+use crate::policy::{
+    Action, AttemptEnd, Command, Holder, LeaderUpdate, Output, Reply, Run, StopCause,
+};
 use crate::schedule::Time;
 
 /// How long a claim may take before it counts as failed: an on-time run then goes ahead.
@@ -214,7 +216,7 @@ impl Scheduler {
         cursor: Option<Time>,
         command: Command,
     ) -> Option<Reply> {
-        let (mut outputs, mut reply, mut success) = (Vec::new(), None, None);
+        let (mut outputs, mut reply, mut updates) = (Vec::new(), None, Vec::new());
         self.jobs.apply(job, cursor, command, &mut outputs, &mut self.decision);
         for output in outputs {
             match output {
@@ -235,26 +237,29 @@ impl Scheduler {
                 Output::Stop(run) => {
                     _ = self.attempts.stop(run, StopCause::Cancelled, &mut self.decision)
                 }
-                Output::Succeeded(due) => success = Some(due),
+                Output::ToFollowers(update) => updates.push(*update),
                 // Only a cluster loses sight of an attempt that may still be going.
                 Output::Lost(..) | Output::Found(_) => {}
             }
         }
-        success.into_iter().for_each(|due| self.pass_success_on(job, due));
+        updates.into_iter().for_each(|update| self.tell_followers(job, update));
         reply
     }
 
-    pub(super) fn pass_success_on(&mut self, leader: JobIndex, due: Time) {
+    pub(super) fn tell_followers(&mut self, leader: JobIndex, update: LeaderUpdate) {
+        let update = Arc::new(update);
         for follower in self.jobs.followers(leader).to_vec() {
-            let (name, is_shared) =
-                (self.jobs.job(leader).name().to_owned(), self.jobs.is_shared(follower));
-            let command =
-                Command::LeaderSucceeded { leader: name, due, is_from_each_host: is_shared };
-            if !is_shared {
-                self.apply(follower, command);
-            } else if !self.jobs.is_shared(leader) {
+            let name = self.jobs.job(leader).name().to_owned();
+            if !self.jobs.is_shared(follower) {
+                self.apply(follower, Command::Leader(name, Arc::clone(&update)));
+            } else if !self.jobs.is_shared(leader)
+                && (update.success.is_some() || update.repair.is_some())
+            {
+                let update =
+                    Arc::new(LeaderUpdate { is_remote: true, ..LeaderUpdate::clone(&update) });
+                let follower = self.jobs.job(follower);
                 self.decision
-                    .tell_cluster(ClusterOutput::Command(self.jobs.job(follower), command));
+                    .tell_cluster(ClusterOutput::Command(follower, Command::Leader(name, update)));
             }
         }
     }

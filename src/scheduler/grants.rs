@@ -11,7 +11,7 @@ use taskpool::RunState;
 use super::pools::is_cpu_bound;
 use super::timers::Moment;
 use crate::job::{Attempt, Job, JobSet, RunId};
-use crate::policy::{Command, JobState};
+use crate::policy::{Command, JobState, Progress};
 use crate::schedule::Time;
 
 /// A grant that is older than this is handed back. Others count on that when they work out how
@@ -42,10 +42,10 @@ pub enum ClusterInput {
         asked: Moment,
     },
     Cancel(RunId),
-    /// A cluster job that host jobs run after has succeeded, on any node.
-    Succeeded {
+    /// A cluster job that host jobs run after has moved on, on any node.
+    Progress {
         leader: String,
-        due: Time,
+        progress: Progress,
     },
     /// How far the cluster has got with its jobs, in case this host goes on alone.
     HandBack(Vec<(String, JobState)>),

@@ -10,7 +10,7 @@ use super::reload::Reload;
 use super::status::JobStatus;
 use crate::job::{Job, JobIndex, JobSet, RunId, Scope};
 use crate::policy::{
-    self, Command, Context, Followers, JobState, Output, Presence, TICK, Upcoming,
+    self, Command, Context, Followers, JobState, Output, Presence, Progress, TICK, Upcoming,
 };
 use crate::schedule::{Schedule, Time};
 
@@ -170,13 +170,14 @@ impl JobTable {
             None => Some(self.idle_state(index, &job, cursor, now)),
         };
         let before = self.state(index).filter(|_| is_review).cloned();
-        let Some(state) =
-            idle.as_mut().or_else(|| Some(Arc::make_mut(&mut self.entries.get_mut(&index)?.state)))
+        // It leaves the table for the moment, so that the states of its leaders can be read.
+        let mut entry = self.entries.remove(&index);
+        let Some(state) = idle.as_mut().or(entry.as_mut().map(|it| Arc::make_mut(&mut it.state)))
         else {
             return;
         };
         let (was_active, outputs_before) = (is_active(state), outputs.len());
-        let (next_run, is_cluster) = (&mut self.next_run, self.options.cluster);
+        let (mut next_run, is_cluster) = (self.next_run, self.options.cluster);
         let mut context = Context {
             job: &job,
             presence,
@@ -186,16 +187,21 @@ impl JobTable {
             is_cluster: false,
             jitter_seed: &self.options.jitter_seed,
             new_run_id: &mut || {
-                let is_taken = is_cluster && RunId(*next_run).is_from_the_cluster();
-                *next_run += 1 + u64::from(is_taken);
-                RunId(*next_run - 1)
+                let is_taken = is_cluster && RunId(next_run).is_from_the_cluster();
+                next_run += 1 + u64::from(is_taken);
+                RunId(next_run - 1)
             },
+            leaders: &mut |names| names.iter().map(|name| self.progress(name, now)).collect(),
             outputs,
         };
         policy::apply(state, command, &mut context);
         self.active = self.active + usize::from(is_active(state)) - usize::from(was_active);
 
-        if before.is_some_and(|before| *before == *state) {
+        let is_unchanged = before.is_some_and(|before| *before == *state);
+        self.next_run = next_run;
+        self.entries.extend(entry.map(|entry| (index, entry)));
+
+        if is_unchanged {
             return self.arm(index, &job, decision);
         }
         if let Some(state) = idle {
@@ -293,6 +299,12 @@ impl JobTable {
         to_load.sort_unstable();
         to_load.dedup();
         to_load
+    }
+
+    /// `None` for a job whose state the cluster has.
+    fn progress(&self, name: &str, now: Time) -> Option<Progress> {
+        let index = self.find(name).filter(|&index| !self.is_shared(index))?;
+        Some(self.state(index).map(|state| state.progress(now)).unwrap_or_default())
     }
 
     fn presence(&self, index: JobIndex) -> Presence {

@@ -8,7 +8,7 @@ use super::pools::PoolId;
 use super::protocol::{Effect, Record};
 use super::timers::Moment;
 use crate::job::Attempt;
-use crate::policy::{Command, StopCause};
+use crate::policy::{Command, LeaderUpdate, StopCause};
 
 impl Scheduler {
     pub fn free_workers(&mut self, has_waiting_runs: bool, now: Moment) -> FreeWorkers {
@@ -53,9 +53,12 @@ impl Scheduler {
                 }
             }
             ClusterInput::Cancel(run) => self.stop_attempt(run, StopCause::Cancelled),
-            ClusterInput::Succeeded { leader, due } => {
+            ClusterInput::Progress { leader, progress } => {
                 let leader = self.jobs.find(&leader).filter(|&job| self.jobs.is_shared(job));
-                leader.into_iter().for_each(|leader| self.pass_success_on(leader, due));
+                let update = LeaderUpdate { progress, is_remote: true, ..LeaderUpdate::default() };
+                if let Some(leader) = leader {
+                    self.tell_followers(leader, update);
+                }
             }
             ClusterInput::HandBack(states) => {
                 for (job, state) in states {

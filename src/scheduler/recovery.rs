@@ -99,8 +99,16 @@ impl Scheduler {
                 let start = saved.started.map(|time| AttemptStart { time, worker: saved.worker });
                 let (job, due, number, cause) =
                     (self.jobs.job(index), entry.due, saved.number, saved.cause);
-                let attempt =
-                    Attempt { job, run, due, number, cause, last_success_due: None, start };
+                let attempt = Attempt {
+                    job,
+                    run,
+                    due,
+                    number,
+                    cause,
+                    last_success_due: None,
+                    start,
+                    details: Arc::default(),
+                };
                 self.account_for_stateless(attempt, past.has_all_survivors);
             }
         }

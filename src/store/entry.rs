@@ -2,9 +2,9 @@
 
 use rusqlite::{Connection, Result, Row, params};
 
-use super::column::{Bits, Micros, Text};
+use super::column::{Bits, Json, Micros, Text};
 use crate::history::{EntryKind, HistoryEntry, PastAttempt, PastEnding};
-use crate::job::RunId;
+use crate::job::{RunDetails, RunId};
 
 /// Appends an entry that is over to `history`, and returns its id.
 pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> {
@@ -14,8 +14,8 @@ pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> 
             .prepare_cached(
                 "INSERT INTO history (event, run, job, time, due, attempt, cause, pool, started,
                      worker, outcome, exit_code, signal, duration_ms, cpu_ms, max_rss_kb, reason,
-                     failed)
-                 VALUES ('finished', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                     failed, last_success_due, details)
+                 VALUES ('finished', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             )?
             .insert(params![
                 attempt.run,
@@ -35,6 +35,8 @@ pub(super) fn insert_past(db: &Connection, entry: &HistoryEntry) -> Result<i64> 
                 Bits(end.max_rss_kb),
                 end.error,
                 end.is_failure,
+                attempt.last_success_due.map(Micros),
+                (attempt.details != RunDetails::default()).then_some(Json(&attempt.details)),
             ]),
         EntryKind::Skipped { reason, run } => db
             .prepare_cached(
@@ -129,6 +131,13 @@ fn read_entry(row: &Row, first: usize, kind: EntryKind) -> Result<HistoryEntry> 
 }
 
 fn read_attempt(row: &Row, first: usize) -> Result<PastAttempt> {
+    // Only `history` has these two, and only from version 2 on.
+    const DETAILS: usize = 23;
+    let (last_success_due, details): (Option<Micros>, Option<Json<_>>) =
+        match row.as_ref().column_count() > DETAILS {
+            true => (row.get(DETAILS - 1)?, row.get(DETAILS)?),
+            false => (None, None),
+        };
     Ok(PastAttempt {
         run: row.get(first)?,
         number: row.get(first + 4)?,
@@ -136,5 +145,7 @@ fn read_attempt(row: &Row, first: usize) -> Result<PastAttempt> {
         pool: row.get(first + 6)?,
         started: row.get::<_, Option<Micros>>(first + 7)?.map(|time| time.0),
         worker: row.get(first + 8)?,
+        last_success_due: last_success_due.map(|time| time.0),
+        details: details.map(|details| details.0).unwrap_or_default(),
     })
 }

@@ -140,6 +140,12 @@ impl History for Reader {
         Ok(self.select(sql, params![job, run], entry::read_past, |_| true)?.pop())
     }
 
+    fn job_of(&self, run: RunId) -> HistoryResult<Option<String>> {
+        let sql = "SELECT job FROM history INDEXED BY history_by_run WHERE run = ?1
+                   UNION ALL SELECT job FROM active WHERE run = ?1 LIMIT 1";
+        Ok(self.select(sql, [run], |row| row.get(0), |_| true)?.pop())
+    }
+
     fn log_end(&self, _: &str) -> HistoryResult<LogPosition> {
         let mut select = self.db.prepare_cached(
             "SELECT ifnull((SELECT max(id) FROM output), 0),

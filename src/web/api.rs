@@ -1,7 +1,8 @@
-//! The subcommands `status`, `history`, `trigger`, `cancel`, `pause` and `resume`, over HTTP.
+//! The subcommands that ask or steer a daemon, over HTTP.
 //!
 //! A job is named in the query: as part of a path, a name such as `..` would not survive.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
@@ -12,8 +13,10 @@ use serde_json::json;
 
 use super::error::{ApiError, ApiResult, Parameters};
 use super::state::AppState;
+use crate::control::repair::{self, BackfillRequest};
 use crate::control::{Refusal, Service};
 use crate::history::{EntryFilter, HistoryQuery};
+use crate::job::RunId;
 use crate::schedule::{Time, parse_period};
 
 const DEFAULT_HISTORY_LIMIT: u32 = 100;
@@ -49,6 +52,26 @@ pub struct PauseParameters {
     job: String,
     #[serde(rename = "for")]
     duration: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunParameter {
+    run: RunId,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProgressParameters {
+    job: String,
+    id: RunId,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WatermarkParameters {
+    job: String,
+    set: String,
 }
 
 /// Also writes the JSON off the serving thread, since there can be megabytes of it.
@@ -91,11 +114,67 @@ pub async fn history(
     answer(&app, move |service| service.history(&query)).await
 }
 
+/// The query is read as pairs, since `param` may be repeated.
 pub async fn trigger(
+    State(app): State<Arc<AppState>>,
+    Parameters(pairs): Parameters<Vec<(String, String)>>,
+) -> ApiResult {
+    let (mut job, mut params) = (None, BTreeMap::new());
+    for (key, value) in pairs {
+        match (key.as_str(), value.split_once('=')) {
+            ("job", _) if job.is_none() => job = Some(value),
+            ("param", Some((name, value))) => _ = params.insert(name.to_owned(), value.to_owned()),
+            _ => {
+                return Err(ApiError::BadParameter(format!(
+                    "{key}: give one `job`, and any number of `param=NAME=VALUE`"
+                )));
+            }
+        }
+    }
+    let job = job.ok_or_else(|| ApiError::BadParameter("missing field `job`".into()))?;
+    answer(&app, move |service| service.trigger(&job, params)).await
+}
+
+pub async fn rerun(
+    State(app): State<Arc<AppState>>,
+    Parameters(RunParameter { run }): Parameters<RunParameter>,
+) -> ApiResult {
+    answer(&app, move |service| repair::rerun(service, run)).await
+}
+
+pub async fn backfill(
+    State(app): State<Arc<AppState>>,
+    Parameters(request): Parameters<BackfillRequest>,
+) -> ApiResult {
+    answer(&app, move |service| repair::backfill(service, &request)).await
+}
+
+pub async fn progress(
+    State(app): State<Arc<AppState>>,
+    Parameters(ProgressParameters { job, id }): Parameters<ProgressParameters>,
+) -> ApiResult {
+    answer(&app, move |service| repair::progress(service, &job, id)).await
+}
+
+pub async fn watermark(
     State(app): State<Arc<AppState>>,
     Parameters(JobParameter { job }): Parameters<JobParameter>,
 ) -> ApiResult {
-    answer(&app, move |service| service.trigger(&job)).await
+    answer_watermark(&app, job, None).await
+}
+
+pub async fn set_watermark(
+    State(app): State<Arc<AppState>>,
+    Parameters(WatermarkParameters { job, set }): Parameters<WatermarkParameters>,
+) -> ApiResult {
+    answer_watermark(&app, job, Some(set)).await
+}
+
+async fn answer_watermark(app: &AppState, job: String, set: Option<String>) -> ApiResult {
+    answer(app, move |service| {
+        Ok(json!({ "job": job, "watermark": repair::watermark(service, &job, set.as_deref())? }))
+    })
+    .await
 }
 
 pub async fn cancel(

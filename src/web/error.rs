@@ -40,7 +40,9 @@ impl ApiError {
             Self::Refused(refusal) => match refusal {
                 Refusal::UnknownJob { .. }
                 | Refusal::UnknownRun { .. }
+                | Refusal::NoSuchRun(_)
                 | Refusal::NeverRan { .. } => StatusCode::NOT_FOUND,
+                Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
                 Refusal::NoState => StatusCode::NOT_IMPLEMENTED,
                 Refusal::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
                 Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,

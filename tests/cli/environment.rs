@@ -30,6 +30,7 @@ fn a_job_sees_our_variables_but_not_those_that_are_addressed_to_us() {
             [
                 "TASKPOOL_ATTEMPT",
                 "TASKPOOL_DUE",
+                "TASKPOOL_DUE_DATE",
                 "TASKPOOL_JOB",
                 "TASKPOOL_NAMESPACE",
                 "TASKPOOL_RUN_ID"

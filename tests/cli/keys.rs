@@ -128,7 +128,7 @@ fn a_job_runs_after_all_that_it_names_have_succeeded() {
     ];
     let daemon = Folder::with_jobs(&toml.concat()).run_to_end(&[]);
     assert!(daemon.position("started", "both") > daemon.position("finished", "late"));
-    assert_eq!(daemon.ending("both")["due"], daemon.ending("late")["due"]);
+    assert_eq!(daemon.ending("both")["due"], daemon.ending("early")["due"]);
     assert_eq!(
         (daemon.seen("started", "both").len(), daemon.seen("started", "never").len()),
         (1, 0)

@@ -15,6 +15,7 @@ mod once;
 mod output;
 mod owed;
 mod packaging;
+mod pipelines;
 mod privileged;
 mod processes;
 mod readers;

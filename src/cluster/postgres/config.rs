@@ -9,5 +9,7 @@ pub struct ClusterConfig {
     pub url: ClusterUrl,
     pub name: String,
     pub node: String,
+    /// Further names by which a job's `nodes` can choose this node.
+    pub tags: Vec<String>,
     pub lease: Duration,
 }

@@ -6,6 +6,7 @@
 //! The planner's statistics trail these tables, and know nothing of a new cluster. So named rows
 //! are looked up one by one, and `(SELECT $1)` keeps it from taking the cluster for an empty one.
 
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use chrono::{TimeDelta, Utc};
@@ -16,14 +17,22 @@ use super::connection::Statement;
 use super::database::Database;
 use super::error::ClusterError;
 use super::membership::named_state;
+use crate::cluster::pass::Lookups;
 use crate::cluster::rows::{JobRow, Owner, PoolRow, Wake};
 use crate::job::RunId;
 use crate::policy::JobState;
 use crate::schedule::Time;
 
+/// The jobs `$2`, and whatever runs after the jobs `$3` by any node's file.
 const NAMED: &str = "
-    SELECT job.*, nextval('taskpool_run_ids') AS fresh_run
-    FROM (SELECT DISTINCT unnest($2) COLLATE \"C\" AS name ORDER BY name) AS wanted, LATERAL (
+    SELECT job.*, follows, nextval('taskpool_run_ids') AS fresh_run
+    FROM (SELECT name, array_remove(array_agg(leader), NULL) AS follows
+          FROM (SELECT unnest($2) COLLATE \"C\", NULL
+                UNION ALL
+                SELECT link.* FROM unnest($3) AS wanted, LATERAL (
+                    SELECT follower, leader FROM taskpool_followers
+                    WHERE cluster = $1 AND leader = wanted OFFSET 0) AS link) AS job (name, leader)
+          GROUP BY name ORDER BY name) AS wanted, LATERAL (
         SELECT * FROM taskpool_jobs WHERE cluster = $1 AND name = wanted.name FOR UPDATE) AS job";
 
 /// Runs that are ready, and instants that are due, for the lanes in which the node has a worker.
@@ -88,6 +97,8 @@ pub struct LockRequest {
     pub named: Vec<String>,
     /// Those of them that an operator acts on.
     pub acted_on: Vec<String>,
+    /// Those of them whose followers it must have too.
+    pub leaders: Vec<String>,
     /// For how many jobs the node has a worker.
     pub free_workers: u32,
     pub closed_lanes: Vec<String>,
@@ -107,8 +118,8 @@ pub struct LockedRows {
     pub rows: Vec<JobRow>,
     pub pools: Vec<PoolRow>,
     pub watched: Vec<(String, JobState)>,
-    /// Unused ids, from the highest, or why no more could be had.
-    pub run_ids: Result<Vec<RunId>, ClusterError>,
+    /// Unused ids, from the highest.
+    pub run_ids: Vec<RunId>,
     /// For each of `rows`.
     pub(super) stored: Vec<StoredJob>,
     pub(super) stored_pools: Vec<PoolRow>,
@@ -143,7 +154,8 @@ impl Database {
             statements.push(connection.statement(ADD_MISSING).bind(request.acted_on.clone()));
         }
         if !request.named.is_empty() {
-            statements.push(connection.statement(NAMED).bind(request.named.clone()));
+            let named = connection.statement(NAMED).bind(request.named.clone());
+            statements.push(named.bind(request.leaders.clone()));
         }
         if let Some(frequent) = request.punctual.clone() {
             let punctual = connection.statement(PUNCTUAL).bind(file);
@@ -171,7 +183,9 @@ impl Database {
 
         let jobs = answers[..locking].iter().flatten().map(|row| read_job(row, file));
         let mut jobs = jobs.collect::<Result<Vec<_>, _>>()?;
-        let run_ids = answers[..locking].iter().flatten().rev().map(run_id).collect();
+        let run_ids =
+            answers[..locking].iter().flatten().rev().map(run_id).collect::<Result<_, _>>()?;
+        // Of a row that was found twice, the first stays, which says whom it follows.
         jobs.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
         jobs.dedup_by(|(a, _), (b, _)| a.name == b.name);
         let (rows, stored) = jobs.into_iter().unzip();
@@ -198,17 +212,6 @@ impl Database {
             .collect()
     }
 
-    /// Each locked row brings one id. A job that needs more in one transaction costs a round trip.
-    pub fn new_run_id(&mut self, ids: &mut Result<Vec<RunId>, ClusterError>) -> RunId {
-        if ids.as_ref().is_ok_and(Vec::is_empty) {
-            let next = Statement::new("SELECT nextval('taskpool_run_ids') AS fresh_run");
-            *ids =
-                self.connection.run(vec![next]).and_then(|it| it[0].iter().map(run_id).collect());
-        }
-        // After an error the transaction is gone, and the caller does not commit.
-        ids.as_mut().ok().and_then(Vec::pop).unwrap_or(RunId(0))
-    }
-
     /// Reads jobs outside a transaction.
     pub fn states(&mut self, jobs: Vec<String>) -> Result<Vec<(String, JobState)>, ClusterError> {
         let [rows] = self.connection.transact([self.connection.statement(STATES).bind(jobs)])?;
@@ -219,12 +222,63 @@ impl Database {
     pub fn resolve_commit(&mut self) -> Result<bool, ClusterError> {
         let Some(jobs) = self.unconfirmed.clone() else { return Ok(false) };
         // Its transaction may still be open. Once its locks can be had, it has ended either way.
-        let wait = self.connection.statement(NAMED).bind(jobs);
+        let wait = self.connection.statement(NAMED).bind(jobs).bind(Vec::<String>::new());
         let sql = "SELECT FROM taskpool_nodes WHERE cluster = $1 AND id = $2 AND commits >= $3";
         let check = self.connection.statement(sql).bind(self.node.0).bind(self.commits);
         let [_, found] = self.connection.transact([wait, check])?;
         self.unconfirmed = None;
         Ok(!found.is_empty())
+    }
+}
+
+/// A transaction between its two halves. Once a query has failed it must not be committed, so the
+/// answers that it gives from then on do not matter.
+pub struct OpenTransaction<'a> {
+    database: RefCell<&'a mut Database>,
+    run_ids: RefCell<Vec<RunId>>,
+    error: Cell<Option<ClusterError>>,
+}
+
+impl<'a> OpenTransaction<'a> {
+    pub fn new(database: &'a mut Database, run_ids: Vec<RunId>) -> Self {
+        Self { database: database.into(), run_ids: run_ids.into(), error: Cell::new(None) }
+    }
+
+    pub fn check(self) -> Result<(), ClusterError> {
+        self.error
+            .take()
+            .map_or(Ok(()), Err)
+            .inspect_err(|_| self.database.borrow_mut().connection.close())
+    }
+
+    fn query<T>(&self, statement: Statement, read: fn(&Row) -> Result<T, ClusterError>) -> Vec<T> {
+        let run = || {
+            self.database.borrow_mut().connection.run(vec![statement])?[0]
+                .iter()
+                .map(read)
+                .collect()
+        };
+        self.error.take().map_or_else(run, Err).unwrap_or_else(|error| {
+            self.error.set(Some(error));
+            Vec::new()
+        })
+    }
+}
+
+impl Lookups for OpenTransaction<'_> {
+    /// Each locked row brings one id. A job that needs more in one transaction costs a round trip.
+    fn new_run_id(&self) -> RunId {
+        let next = || Statement::new("SELECT nextval('taskpool_run_ids') AS fresh_run");
+        let known = self.run_ids.borrow_mut().pop();
+        known.or_else(|| self.query(next(), run_id).pop()).unwrap_or(RunId(0))
+    }
+
+    fn states(&self, jobs: Vec<String>) -> Vec<(String, JobState)> {
+        if jobs.is_empty() {
+            return Vec::new();
+        }
+        let statement = self.database.borrow().connection.statement(STATES).bind(jobs);
+        self.query(statement, named_state)
     }
 }
 
@@ -255,6 +309,8 @@ fn read_job(row: &Row, file: i64) -> Result<(JobRow, StoredJob), ClusterError> {
     };
     let stored =
         StoredJob { state: state.clone(), wake: wake.clone(), numbered: row.try_get("numbered")? };
+    let is_named = row.columns().iter().any(|column| column.name() == "follows");
+    let follows = if is_named { row.try_get("follows")? } else { Vec::new() };
     let (entries, found) = (Vec::new(), Vec::new());
-    Ok((JobRow { name, owner, state, wake, entries, found }, stored))
+    Ok((JobRow { name, owner, state, follows, wake, entries, found }, stored))
 }

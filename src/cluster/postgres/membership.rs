@@ -24,9 +24,9 @@ const LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('taskpool'), hashtext(
 
 const RENEW: &str = "
     INSERT INTO taskpool_nodes AS node
-        (cluster, id, name, process, file, is_draining, clock_offset_ms, commits,
+        (cluster, id, name, process, file, is_draining, clock_offset_ms, commits, tags,
          started, seen, expires)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8,
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $10,
             clock_timestamp(), clock_timestamp(), clock_timestamp() + $9 * interval '1 second')
     ON CONFLICT (id) DO UPDATE
     SET file = $5, is_draining = $6, clock_offset_ms = $7, commits = greatest(node.commits, $8),
@@ -54,6 +54,21 @@ const REGISTER_JOBS: &str = "
                             WHERE job.schedule = excluded.schedule AND file = ANY (living.files))
     WHERE $2 <> ALL (job.files)
       AND ($3 OR job.schedule = excluded.schedule OR NOT job.files && (TABLE living))";
+
+/// Of the pairs `$3` and `$4`, those whose follower has its schedule from the file `$2`.
+const ADD_FOLLOWERS: &str = "
+    INSERT INTO taskpool_followers AS link (cluster, leader, follower, schedule)
+    SELECT DISTINCT $1, leader, follower, job.schedule
+    FROM unnest($3, $4) AS new (leader, follower), LATERAL (
+        SELECT schedule FROM taskpool_jobs
+        WHERE cluster = $1 AND name = follower AND $2 = ANY (files) LIMIT 1) AS job
+    ON CONFLICT (cluster, leader, follower) DO UPDATE SET schedule = excluded.schedule
+    WHERE link.schedule <> excluded.schedule";
+
+const FORGET_FOLLOWERS: &str = "
+    DELETE FROM taskpool_followers AS link
+    WHERE cluster = $1 AND schedule IS DISTINCT FROM (
+        SELECT schedule FROM taskpool_jobs WHERE cluster = $1 AND name = link.follower)";
 
 const RETIRE: &str = "
     UPDATE taskpool_jobs SET files = '{}', due_at = 'epoch', ready_at = NULL
@@ -96,6 +111,7 @@ impl Peer {
         };
         let status = NodeStatus {
             name: row.try_get("name")?,
+            tags: row.try_get("tags")?,
             state,
             started: row.try_get("started")?,
             seen: row.try_get("seen")?,
@@ -182,6 +198,7 @@ impl Database {
             .bind(self.heartbeat.clock_offset.num_milliseconds())
             .bind(self.commits)
             .bind(self.config.lease.as_secs_f64())
+            .bind(self.config.tags.clone())
     }
 
     /// Makes the jobs, which are sorted by name, those of this node's file, and retires the jobs
@@ -194,15 +211,24 @@ impl Database {
                     .column(jobs, |job| job.name().to_owned())
                     .column(jobs, |job| job.schedule().cluster_fingerprint().cast_signed())
                     .column(jobs, |job| rules_digest(job).cast_signed());
+            let links = jobs
+                .iter()
+                .flat_map(|job| job.schedule().leaders().iter().map(move |it| (it, job)));
+            let links = Vec::from_iter(links);
+            let link =
+                (self.connection.statement(ADD_FOLLOWERS).bind(self.heartbeat.file.cast_signed()))
+                    .column(&links, |&(leader, _)| leader.clone())
+                    .column(&links, |(_, follower)| follower.name().to_owned());
             self.connection.transact([
                 self.connection.statement(LOCK),
                 self.renewal(),
                 register,
+                link,
             ])?;
         }
-        let [lock, retire, forget] =
-            [LOCK, RETIRE, FORGET_NODES].map(|it| self.connection.statement(it));
-        self.connection.transact([lock, self.renewal(), retire, forget]).map(drop)
+        let [lock, retire, followers, nodes] =
+            [LOCK, RETIRE, FORGET_FOLLOWERS, FORGET_NODES].map(|it| self.connection.statement(it));
+        self.connection.transact([lock, self.renewal(), retire, followers, nodes]).map(drop)
     }
 
     /// The jobs of which any of `nodes` has a run.

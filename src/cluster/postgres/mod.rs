@@ -26,6 +26,6 @@ pub use commit::{CommitRequest, CommitResult};
 pub use config::ClusterConfig;
 pub use database::{Database, Heartbeat};
 pub use error::ClusterError;
-pub use lock::LockRequest;
+pub use lock::{LockRequest, OpenTransaction};
 pub use membership::Peer;
 pub use reader::{ClusterReader, ClusterSnapshot};

@@ -139,6 +139,13 @@ impl History for ClusterReader {
         Ok(self.select(LAST_ENTRY, Some(job), |it| it.bind(run_number(run)), entry)?.pop())
     }
 
+    fn job_of(&self, run: RunId) -> HistoryResult<Option<String>> {
+        let sql = "SELECT job FROM taskpool_history WHERE cluster = $1 AND $2 IS NULL AND run = $3
+                   ORDER BY time DESC LIMIT 1";
+        let bind = |it: Statement| it.bind(run.0.cast_signed());
+        Ok(self.select(sql, None, bind, |row| Ok(row.try_get(0)?))?.pop())
+    }
+
     fn log_end(&self, job: &str) -> HistoryResult<LogPosition> {
         let mut rows = self.select(LAST_NUMBER, Some(job), |it| it, |row| Ok(row.try_get(0)?))?;
         let number = rows.pop().unwrap_or(0);

@@ -14,3 +14,14 @@ CREATE TABLE taskpool_alerts (
     PRIMARY KEY (cluster, key)
 );
 CREATE INDEX ON taskpool_alerts (cluster, job);
+
+ALTER TABLE taskpool_nodes ADD COLUMN tags text[] NOT NULL DEFAULT '{}';
+
+-- Who runs after whom, so that a node can pass on the end of a leader whatever file it has.
+CREATE TABLE taskpool_followers (
+    cluster  text COLLATE "C",
+    leader   text COLLATE "C",
+    follower text COLLATE "C",
+    schedule bigint NOT NULL,                         -- the follower's, when the row was added
+    PRIMARY KEY (cluster, leader, follower)
+);

@@ -7,15 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::event::EventKind;
 use crate::history::{EntryKind, HistoryEntry};
-use crate::scheduler::tests::{daemon_with, span, with_workers};
-
-#[derive(Clone, Debug)]
-enum Step {
-    Pass(Duration),
-    Restart(Duration),
-    Reload(String),
-    Act(String, Action),
-}
+use crate::scheduler::tests::{span, with_workers};
 
 fn file() -> impl Strategy<Value = String> {
     let job = |number: usize| {
@@ -64,8 +56,8 @@ fn file() -> impl Strategy<Value = String> {
 
 fn step() -> impl Strategy<Value = Step> {
     let actions = [
-        Action::Trigger,
-        Action::Trigger,
+        TRIGGER,
+        TRIGGER,
         Action::Cancel,
         Action::Pause(Some(span("9s"))),
         Action::Pause(None),
@@ -113,39 +105,16 @@ fn lines<'a>(
 
 /// Returns the lines, once they are known to be the same in all three.
 fn play_everywhere(file: &str, steps: &[Step]) -> Vec<String> {
-    // The file is loaded a moment before the first instant, since a new job has missed nothing.
-    let (empty, options) = ("idle = { manual = true, command = '1s' }", with_workers(100));
-    let first = [Step::Pass(span("1ms")), Step::Reload(file.to_owned())];
-    let mut host = daemon_with(options.clone(), empty);
-    for step in first.iter().chain(steps) {
-        match step {
-            Step::Pass(span) => host.pass(*span),
-            Step::Restart(span) => {
-                host.halt();
-                host.restart_after(*span);
-            }
-            Step::Reload(lines) => _ = host.reload(lines),
-            Step::Act(job, action) => _ = host.request(job, action.clone()),
-        }
-    }
-    let events = &host.surroundings.events;
-    let expected = lines(events.iter().filter_map(Event::entry), [&host.surroundings].into_iter());
-
-    for size in [1, 3] {
-        let mut cluster = TestCluster::new(size, options.clone(), empty);
-        for step in first.iter().chain(steps) {
-            match step {
-                Step::Pass(span) => cluster.pass(*span),
-                Step::Restart(span) => cluster.down_for(*span),
-                Step::Reload(lines) => cluster.reload(lines),
-                Step::Act(job, action) => _ = cluster.request(job, action.clone()),
-            }
-        }
-        let entries = cluster.rows.iter().flat_map(|row| row.entries.clone());
-        let found = lines(
-            entries,
-            cluster.nodes.iter().map(|it| &it.daemon.surroundings).chain([&cluster.past]),
-        );
+    let [expected, one, three] = [0, 1, 3].map(|nodes| {
+        let mut setup = Setup::new(nodes, with_workers(100), file);
+        steps.iter().for_each(|step| setup.play(step));
+        let entries: Vec<_> = match &setup {
+            Setup::Host(host) => host.surroundings.events.iter().filter_map(Event::entry).collect(),
+            Setup::Cluster(it) => it.rows.iter().flat_map(|row| row.entries.clone()).collect(),
+        };
+        lines(entries.into_iter(), setup.records().into_iter())
+    });
+    for (size, found) in [(1, one), (3, three)] {
         let only_in = |a: &[String], b: &[String]| {
             Vec::from_iter(a.iter().filter(|it| !b.contains(it)).take(4).cloned())
         };
@@ -193,25 +162,27 @@ fn a_job_that_is_disabled_or_removed_between_retries_has_failed() {
         )
     };
     for next in [job(", enabled = false"), "b = { manual = true, command = '1s' }".to_owned()] {
-        let steps =
-            [Step::Act("a".into(), Action::Trigger), Step::Pass(span("2s")), Step::Reload(next)];
+        let steps = [Step::Act("a".into(), TRIGGER), Step::Pass(span("2s")), Step::Reload(next)];
         assert_eq!(count(&play_everywhere(&job(""), &steps), "alert failure 1"), 1);
     }
 }
 
 #[test]
 fn three_successes_at_once_start_a_queued_follower_three_times() {
-    let file = "a = { manual = true, overlap = 'allow', command = '1s' }
+    let file = "a = { manual = true, overlap = 'allow', retries = 1, command = '1s' }
                 b = { after = ['a'], overlap = 'queue', command = '1s' }";
-    let trigger = || Step::Act("a".into(), Action::Trigger);
-    let lines = play_everywhere(file, &[trigger(), trigger(), trigger(), Step::Pass(span("1m"))]);
+    let trigger = || [Step::Act("a".into(), TRIGGER), Step::Pass(span("1ms"))];
+    // The restart has three runs for different instants start again, and so end, together.
+    let together = [Step::Restart(span("1m")), Step::Pass(span("1m"))];
+    let steps = [trigger(), trigger(), trigger(), together].concat();
+    let lines = play_everywhere(file, &steps);
     assert_eq!(count(&lines, " 1 after "), 3, "{lines:#?}");
 }
 
 #[test]
 fn a_run_that_is_cancelled_between_retries_ends_as_cancelled() {
     let act = |action| Step::Act("a".into(), action);
-    let steps = [act(Action::Trigger), Step::Pass(span("2s")), act(Action::Cancel)];
+    let steps = [act(TRIGGER), Step::Pass(span("2s")), act(Action::Cancel)];
     let lines = play_everywhere("a = { manual = true, retries = 1, command = '1s fail' }", &steps);
     assert_eq!(count(&lines, " 2 trigger None cancelled"), 1, "{lines:#?}");
 }

@@ -82,7 +82,7 @@ fn through_losses_outages_and_pauses_every_instant_is_accounted_for_once() {
         check_limits(&cluster.past.events);
 
         for row in &cluster.rows {
-            let job = cluster.file.job(&row.name).unwrap();
+            let job = cluster.nodes[0].file.job(&row.name).unwrap();
             let calendar = job.schedule().calendar().unwrap();
             let mut accounted = Vec::new();
             for entry in &row.entries {
@@ -116,7 +116,7 @@ fn a_lost_run_is_retried_only_if_asked_for_and_only_once_it_cannot_be_going() {
     };
     let mut cluster =
         TestCluster::new(1, with_workers(2), &(job("a", ", retry_on = 'lost'") + &job("b", "")));
-    ["a", "b"].into_iter().for_each(|job| _ = cluster.request(job, Action::Trigger));
+    ["a", "b"].into_iter().for_each(|job| _ = cluster.request(job, TRIGGER));
     cluster.kill(0);
     cluster.pass(span("69s"));
     assert!(cluster.nodes[0].daemon.surroundings.attempts.is_empty());

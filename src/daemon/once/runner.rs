@@ -80,7 +80,7 @@ impl AttemptRunner for CommandRunner {
         let request = LaunchRequest {
             program: Program::Words(&self.words),
             settings: &attempt.job.settings().launch,
-            variables: &LaunchRequest::variables_of(attempt),
+            variables: &attempt.variables(),
             attach: Attach::Inherited { on_terminal: self.on_terminal },
         };
         context.control.attach(Arc::clone(&self.wakeup));

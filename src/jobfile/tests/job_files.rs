@@ -86,6 +86,8 @@ fn every_key_reaches_the_settings() {
             expect_success_every: Some(seconds(8)),
         })),
         scope: Scope::Host,
+        nodes: vec!["db1".into(), "gpu".into()],
+        params: [("CUSTOMER".into(), "all".into())].into(),
     };
     assert_eq!(job.settings(), &expected);
 }

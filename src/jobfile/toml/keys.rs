@@ -7,7 +7,8 @@ use taskpool::Workload;
 use super::table::{Context, Item, Key, KeyValue, Value, keys};
 use super::values::{
     Addresses, ByteSize, CatchUpMode, CommandLine, Count, DateTimeText, EnvTable, ExitCodes,
-    FilePath, JobNames, Nice, NonZeroDuration, OptionalPeriod, OverlapMode, Shell, Url, UserName,
+    FilePath, JobNames, Nice, NodeNames, NonZeroDuration, OptionalPeriod, OverlapMode, Params,
+    Shell, Url, UserName,
 };
 use crate::job::{
     Backoff, Dir, Log, OnShutdown, PoolIndex, RetryOn, Scope, StopSignal, WebhookFormat, Workers,
@@ -61,7 +62,7 @@ keys! {
         at: DateTimeText,
         /// The time from start-up to the first run of every or fixed_delay. Alone, it gives one run.
         initial_delay: Duration,
-        /// Runs when all of these jobs have succeeded since it last ran.
+        /// Runs after these jobs have succeeded, for the instant that all of them have reached.
         after: JobNames,
         /// Runs only on `taskpool trigger`.
         manual: bool,
@@ -124,6 +125,8 @@ keys! {
         stdin: String,
         /// Variables to add to the environment.
         env: EnvTable<String>,
+        /// Variables that `taskpool trigger --param` may set, with their defaults.
+        params: Params,
         /// A file of NAME=value lines to add to the environment.
         env_file: FilePath,
         /// Variables whose values are read from these files at each run, and masked in output.
@@ -156,5 +159,7 @@ keys! {
         expect_success_every: OptionalPeriod,
         /// With several hosts: whether each instant runs on one of them or on every host. Default: cluster.
         scope: Scope,
+        /// With several hosts: the names or tags of those that may run the job. Default: any.
+        nodes: NodeNames,
     }
 }

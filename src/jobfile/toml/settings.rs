@@ -31,6 +31,7 @@ impl Defaults {
 
     pub fn settings(&self, job: &SharedKeys, zone: Zone) -> Settings {
         let plain = Settings::new(zone);
+        let params = [&self.keys, job].into_iter().filter_map(|keys| keys.params.get());
         Settings {
             enabled: pick!(self, job.enabled).copied().unwrap_or(plain.enabled),
             description: pick!(self, job.description).cloned(),
@@ -50,6 +51,8 @@ impl Defaults {
             log: pick!(self, job.log).copied().unwrap_or(plain.log),
             alerts: self.alerts(job),
             scope: pick!(self, job.scope).copied().unwrap_or(plain.scope),
+            nodes: pick!(self, job.nodes).map(|nodes| nodes.0.clone()).unwrap_or_default(),
+            params: params.flat_map(|params| params.0.clone()).collect(),
             zone: plain.zone,
         }
     }

@@ -120,7 +120,7 @@ fn play(daemon: &mut TestDaemon, specs: &[Spec], steps: &[Step]) -> Vec<(String,
                 daemon.reload(&lines);
             }
             Step::Trigger(job) => {
-                daemon.request(&name(job), Action::Trigger);
+                daemon.request(&name(job), TRIGGER);
                 triggers.push((name(job), daemon.now().wall));
             }
             Step::Cancel(job) => drop(daemon.request(&name(job), Action::Cancel)),

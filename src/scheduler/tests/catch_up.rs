@@ -108,7 +108,7 @@ fn a_replay_serves_as_the_run_at_start_so_that_no_etl_window_is_backward() {
 #[test]
 fn the_etl_window_is_never_backward() {
     let mut daemon = daemon("a = { cron = '0 1 * * *', jitter = '12h', command = '1ms' }");
-    daemon.after("1h 1s").request("a", Action::Trigger).unwrap();
+    daemon.after("1h 1s").request("a", TRIGGER).unwrap();
     let [triggered, scheduled] = &daemon.after("13h").surroundings.attempts[..] else { panic!() };
     assert!(triggered.due > scheduled.due);
     assert_eq!(scheduled.last_success_due, Some(scheduled.due));

@@ -1,4 +1,4 @@
-//! What outcomes lead to: alerts, and the jobs that run `after`.
+//! When outcomes lead to alerts.
 
 use super::*;
 
@@ -32,28 +32,4 @@ fn a_job_with_no_success_is_overdue_once_also_across_restarts() {
     let mut daemon = daemon(&format!("a = {{ {HOOK}, {settings} }}"));
     daemon.after("15s").down_for("1s").after("20s").down_for("1s").after("1m");
     assert_eq!(daemon.lines_with("alert"), ["25 a alert overdue 3", "61 a alert recovery 6"]);
-}
-
-#[test]
-fn an_after_job_waits_for_all_and_takes_the_latest_due_instant() {
-    let mut daemon = daemon(
-        "a = { every = '10s', command = '1s' }
-         b = { initial_delay = '5s', command = '17s' }
-         c = { after = ['a', 'b'], command = '1s' }",
-    );
-    assert_eq!(daemon.after("1m").lines_with("c"), ["22 c starts for 20", "23 c success"]);
-}
-
-#[test]
-fn a_failure_does_not_continue_a_chain() {
-    let lines = "a = { every = '10s', command = '1s fail' }\nb = { after = ['a'], command = '1s' }";
-    assert_eq!(daemon(lines).after("1m").lines_with("b"), [""; 0]);
-}
-
-#[test]
-fn a_chain_that_shutdown_cut_goes_on_at_the_next_start() {
-    let mut daemon =
-        daemon("a = { every = '1h', command = '5s' }\nb = { after = ['a'], command = '1s' }");
-    daemon.after("1s").send(Input::Shutdown).after("9s").down_for("10s").after("1m");
-    assert_eq!(daemon.lines_with("b"), ["20 b starts for 0", "21 b success"]);
 }

@@ -7,10 +7,13 @@ mod ending;
 mod health;
 mod overlap;
 mod owed;
+mod pipelines;
 mod reload;
+mod repair;
 mod time;
 mod workers;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,14 +22,15 @@ use super::{ClusterOutput, Input, Options, Reload, Sizing};
 use crate::event::{Event, EventKind};
 use crate::job::{Attempt, JobSet, Workers};
 use crate::jobfile::{self, Source};
-use crate::policy::{Action, Reply};
+use crate::policy::{Action, Reply, Rerun};
 use crate::schedule::{Time, parse_duration, stable_hash};
 use crate::simulate::{FakeProcess, FakeStore, Simulator, Surroundings};
 
 const START: &str = "2027-03-01T00:00:00Z";
+pub const TRIGGER: Action = Action::Trigger(BTreeMap::new());
 
 /// Plays each job as its command says: a duration, then any of `fail` (always), `fail-N` (the first
-/// N attempts of all), `stubborn`, `cpu`, and `random`, which draws a shorter time and an outcome.
+/// N attempts of all), `fail@N` (its first run for second N), `stubborn`, `cpu`, and `random`, which draws a shorter time and an outcome.
 #[derive(Default)]
 pub struct FakeJobs {
     pub events: Vec<Event>,
@@ -42,8 +46,15 @@ impl Surroundings for FakeJobs {
         let failures = words.iter().find_map(|word| word.strip_prefix("fail-")?.parse().ok());
         let earlier =
             || self.attempts.iter().filter(|it| it.job.name() == attempt.job.name()).count();
-        let fails =
-            words.contains(&"fail") || failures.is_some_and(|count: usize| earlier() < count);
+        let is_repeat = || {
+            self.attempts
+                .iter()
+                .any(|it| (it.job.name(), it.due) == (attempt.job.name(), attempt.due))
+        };
+        let fails = words.contains(&"fail")
+            || failures.is_some_and(|count: usize| earlier() < count)
+            || (words.contains(&&*format!("fail@{}", (attempt.due - start()).num_seconds()))
+                && !is_repeat());
         self.attempts.push(attempt.clone());
         let which = format!("{} {} {}", attempt.job.name(), attempt.due, attempt.number);
         let draw = words.contains(&"random").then(|| stable_hash(&[which.as_bytes()]));
@@ -93,6 +104,11 @@ pub fn jobs(lines: &str) -> Arc<JobSet> {
         must_be_complete: false,
     };
     jobfile::load(&source, start()).unwrap_or_else(|error| panic!("{error}")).jobs
+}
+
+pub fn rerun(attempt: &Attempt) -> Action {
+    let (window, details) = ((attempt.last_success_due, attempt.due), (*attempt.details).clone());
+    Action::Rerun(Rerun { run: attempt.run, window, details })
 }
 
 pub fn options() -> Options {
@@ -161,6 +177,15 @@ impl TestDaemon {
         let reply = self.scheduler.act(job, action, self.now());
         self.carry_out();
         reply
+    }
+
+    /// The windows that the job has been started with, in seconds from the start.
+    fn windows(&self, job: &str) -> Vec<String> {
+        let at = |time: Time| ((time - start()).num_milliseconds() as f64 / 1000.0).to_string();
+        let window = |it: &Attempt| {
+            format!("{}..{}", it.last_success_due.map(at).unwrap_or_default(), at(it.due))
+        };
+        self.surroundings.attempts.iter().filter(|it| it.job.name() == job).map(window).collect()
     }
 
     /// What happened since the last call, a line each, with times in seconds from the start.

@@ -47,8 +47,8 @@ fn waiting_for_a_retry_counts_as_overlap() {
 fn a_trigger_obeys_overlap_but_not_a_pause() {
     let mut daemon = daemon("a = { manual = true, command = '5s' }");
     daemon.request("a", Action::Pause(None));
-    assert!(matches!(daemon.request("a", Action::Trigger), Some(Reply::Triggered { .. })));
-    assert_eq!(daemon.request("a", Action::Trigger), Some(Reply::Skipped(SkipReason::Overlap)));
+    assert!(matches!(daemon.request("a", TRIGGER), Some(Reply::Triggered { .. })));
+    assert_eq!(daemon.request("a", TRIGGER), Some(Reply::Skipped(SkipReason::Overlap)));
 }
 
 #[test]

@@ -8,7 +8,7 @@ const OTHER: &str = "b = { manual = true, command = '1s' }";
 
 fn triggered(settings: &str) -> TestDaemon {
     let mut daemon = daemon(&format!("a = {{ {ALERTED}, {settings} }}"));
-    daemon.request("a", Action::Trigger);
+    daemon.request("a", TRIGGER);
     daemon.lines_so_far();
     daemon
 }
@@ -27,7 +27,7 @@ fn queued_runs_and_retries_go_on_at_the_next_start() {
 #[test]
 fn after_more_than_a_day_they_are_dropped_and_a_dropped_retry_is_a_failure() {
     let mut daemon = triggered("retries = 1, overlap = 'queue', command = '1s fail'");
-    daemon.after("2s").request("a", Action::Trigger);
+    daemon.after("2s").request("a", TRIGGER);
     daemon.lines_so_far();
     let expected =
         ["90002 a drops retry expired", "90002 a alert failure 1", "90002 a skips 2 expired"];

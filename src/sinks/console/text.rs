@@ -223,6 +223,7 @@ pub fn why_skipped(reason: SkipReason) -> &'static str {
         SkipReason::MaxQueued => "max_queued is reached",
         SkipReason::MaxInstances => "max_instances is reached",
         SkipReason::Replaced => "a newer run replaced it",
+        SkipReason::Merged => "a later run has its window too",
         SkipReason::Paused => "the job is paused",
         SkipReason::Cancelled => "it was cancelled",
         SkipReason::Expired => "it waited through more than a day of downtime",

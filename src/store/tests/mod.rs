@@ -112,8 +112,16 @@ impl TestStore {
         let (job, run) = (self.job(job), RunId(self.next_run));
         self.next_run += 1;
         let (due, cause) = (at(run.0 as i64), Cause::Schedule);
-        let attempt =
-            Attempt { job, run, due, number: 1, cause, last_success_due: None, start: None };
+        let attempt = Attempt {
+            job,
+            run,
+            due,
+            number: 1,
+            cause,
+            last_success_due: None,
+            start: None,
+            details: Default::default(),
+        };
         let cursor = cursor(&attempt.job, due);
         self.store.record(&[Record::Accepted(attempt.clone()), cursor], []);
         attempt

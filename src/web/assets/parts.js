@@ -77,6 +77,8 @@ function entryDuration(entry) {
   return hasDuration(entry) ? duration(entry.duration_ms) : "";
 }
 
+const CAUSES = { trigger: "triggered", catch_up: "catching up", rerun: "rerun", backfill: "backfill" };
+
 /** What is unusual about an entry, if anything is. */
 function entryRemarks(entry) {
   return [
@@ -84,7 +86,7 @@ function entryRemarks(entry) {
     entry.reason && words(entry.reason),
     entry.error ?? (entry.exit_code > 0 && `exit ${entry.exit_code}`),
     entry.attempt > 1 && `attempt ${entry.attempt}`,
-    entry.cause && entry.cause !== "schedule" && { trigger: "triggered", catch_up: "catching up" }[entry.cause],
+    CAUSES[entry.cause],
     entry.node && `on ${entry.node}`,
   ].filter(Boolean).join(" · ");
 }

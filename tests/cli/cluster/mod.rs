@@ -6,6 +6,7 @@ mod booting;
 mod connecting;
 mod faults;
 mod keepers;
+mod pipelines;
 pub mod postgres;
 mod proxy;
 mod rules;

@@ -97,7 +97,8 @@ fn after_follows_successes_on_any_node_and_in_either_scope() {
         .iter()
         .for_each(|node| drop(site.ask(node, &["trigger", "left", "--wait"]).with_status(0)));
     assert_eq!(site.history("c", "both").len(), 0);
-    let due = time(&site.ask("b", &["trigger", "right", "--json"]).json()["due"]);
+    let due = time(&site.job_status("a", "left")["watermark"]);
+    site.ask("b", &["trigger", "right"]).with_status(0);
 
     assert_eq!(BTreeSet::from_iter(site.lines("hosts", 3)), NODES.map(String::from).into());
     site.until("a", "last", 1, "outcome", "success");

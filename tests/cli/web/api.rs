@@ -114,3 +114,33 @@ fn without_state_jobs_can_be_seen_and_run_but_have_no_history() {
     assert_eq!(site.json("GET", "/api/overview")["active"][0]["job"], "../a b");
     assert_eq!(site.signed("GET", "/api/history").status(), 501);
 }
+
+#[test]
+fn a_pipeline_is_repaired_through_the_api() {
+    let site = Site::serving(crate::pipelines::DAILY);
+    site.json("POST", "/api/pause?job=extract");
+    let plan =
+        site.json("POST", "/api/backfill?job=extract&from=2026-03-01&to=2026-03-04&parallel=2");
+    let progress = eventually("the backfill to end", || {
+        let progress = site.json("GET", &format!("/api/backfill?job=extract&id={}", plan["id"]));
+        (progress["is_over"] == true).then_some(progress)
+    });
+    assert_eq!([&progress["jobs"][0]["succeeded"], &progress["jobs"][1]["succeeded"]], [4, 4]);
+
+    site.json("POST", "/api/watermark?job=extract&set=2026-03-05T00:00Z");
+    assert_eq!(site.json("GET", "/api/watermark?job=extract")["watermark"], "2026-03-05T00:00:00Z");
+    let run = site.json("POST", "/api/trigger?job=extract&param=CUSTOMER=a%20b")["run"].clone();
+    let rerun = || {
+        Some(site.signed("POST", &format!("/api/rerun?run={run}"))).filter(|it| it.status() == 200)
+    };
+    eventually("the run to be over", rerun);
+    eventually("both runs", || {
+        (site.folder.read("extracted").matches("Z a b\n").count() == 2).then_some(())
+    });
+    for path in [
+        "/api/trigger?job=extract&param=WHO=x",
+        "/api/backfill?job=load&from=2026-03-01&to=2026-03-02",
+    ] {
+        assert_eq!(site.signed("POST", path).status(), 400, "{path}");
+    }
+}

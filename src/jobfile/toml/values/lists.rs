@@ -1,5 +1,7 @@
 //! Values that are arrays or tables. Where it is natural, one string can stand for an array.
 
+use std::collections::BTreeSet;
+
 use schemars::{Schema, SchemaGenerator, json_schema};
 use toml::de::DeValue;
 
@@ -86,6 +88,24 @@ impl Value for JobNames {
         let names: Vec<_> =
             located.map(|(name, element)| (name.to_owned(), element.span())).collect();
         if names.is_empty() { Err("name at least one job".into()) } else { Ok(Self(names)) }
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        CommandLine::schema(generator)
+    }
+}
+
+/// Names and tags of nodes, sorted. An empty array undoes those of `[defaults]`.
+pub struct NodeNames(pub Vec<String>);
+
+impl Value for NodeNames {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
+        let names: BTreeSet<_> =
+            texts(item)?.into_iter().map(|name| name.trim().to_owned()).collect();
+        if names.iter().any(|name| name.is_empty() || name.contains(',')) {
+            return Err("write each name by itself, such as [\"db1\", \"gpu\"]".into());
+        }
+        Ok(Self(names.into_iter().collect()))
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
@@ -188,5 +208,22 @@ impl<T: Value> Value for EnvTable<T> {
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({ "type": "object", "additionalProperties": { "type": ["string", "number", "boolean"] } })
+    }
+}
+
+/// Parameters with their defaults.
+pub struct Params(pub Vec<(String, String)>);
+
+impl Value for Params {
+    fn read(item: &Item, context: &mut Context) -> Result<Self, ValueError> {
+        let EnvTable(params) = EnvTable::read(item, context)?;
+        match params.iter().any(|(name, _)| name.starts_with("TASKPOOL_")) {
+            true => Err("names that begin with TASKPOOL_ are taken".into()),
+            false => Ok(Self(params)),
+        }
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        EnvTable::<String>::schema(generator)
     }
 }

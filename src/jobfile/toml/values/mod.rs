@@ -6,6 +6,6 @@ mod quantities;
 mod texts;
 
 pub use choices::{CatchUpMode, OverlapMode};
-pub use lists::{Addresses, CommandLine, EnvTable, ExitCodes, JobNames, Shell};
+pub use lists::{Addresses, CommandLine, EnvTable, ExitCodes, JobNames, NodeNames, Params, Shell};
 pub use quantities::{ByteSize, Count, DateTimeText, Nice, NonZeroDuration, OptionalPeriod};
 pub use texts::{FilePath, Url, UserName};

@@ -1,0 +1,63 @@
+//! Who runs after whom in a job file.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::job::{JobIndex, JobSet};
+use crate::schedule::{Calendar, Schedule};
+
+/// For each job that others run after, those others, in the file's order.
+#[derive(Default)]
+pub struct Followers(FxHashMap<JobIndex, Vec<JobIndex>>);
+
+impl Followers {
+    pub fn new(jobs: &JobSet) -> Self {
+        let mut followers = FxHashMap::<_, Vec<_>>::default();
+        for job in jobs.indices().filter(|&job| jobs.settings(job).enabled) {
+            for leader in jobs.schedule(job).leaders().iter().filter_map(|it| jobs.index_of(it)) {
+                followers.entry(leader).or_default().push(job);
+            }
+        }
+        followers.values_mut().for_each(Vec::dedup);
+        Self(followers)
+    }
+
+    pub fn of(&self, leader: JobIndex) -> &[JobIndex] {
+        self.0.get(&leader).map_or(&[], Vec::as_slice)
+    }
+
+    /// The job and all that run after it, however indirectly. Each comes after its leaders.
+    pub fn downstream(&self, job: JobIndex) -> Vec<JobIndex> {
+        let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut path = vec![(job, self.of(job).iter())];
+        while let Some((job, followers)) = path.last_mut() {
+            match followers.find(|&&follower| seen.insert(follower)) {
+                Some(&follower) => path.push((follower, self.of(follower).iter())),
+                None => {
+                    order.push(*job);
+                    path.pop();
+                }
+            }
+        }
+        order.reverse();
+        order
+    }
+
+    pub fn leaders(&self) -> impl Iterator<Item = JobIndex> {
+        self.0.keys().copied()
+    }
+}
+
+/// The job's calendar or, for a follower, those at the heads of its chains.
+pub(super) fn root_calendars<'a>(jobs: &'a JobSet, job: &'a str) -> Vec<&'a Calendar> {
+    let (mut calendars, mut to_visit, mut seen) = (Vec::new(), vec![job], FxHashSet::default());
+    while let Some(name) = to_visit.pop() {
+        match jobs.index_of(name).map(|job| jobs.schedule(job)) {
+            Some(Schedule::Calendar(calendar)) => calendars.push(&**calendar),
+            Some(Schedule::After(leaders)) => {
+                to_visit.extend(leaders.iter().map(String::as_str).filter(|it| seen.insert(*it)));
+            }
+            _ => {}
+        }
+    }
+    calendars
+}
