@@ -32,9 +32,7 @@ pub fn main(Args { job, set }: Args, globals: &Globals) -> Result<ExitCode, Fail
     };
     // The bare time, so that a script can pass it on.
     match time.map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)) {
-        None if !globals.json => {
-            Err(anyhow!("`{job}` has no watermark: it has not succeeded yet").into())
-        }
+        None if !globals.json => Err(anyhow!("`{job}` has no watermark yet").into()),
         text => {
             confirm(globals, &json!({ "job": job, "watermark": time }), text.unwrap_or_default())
         }

@@ -317,7 +317,7 @@ impl Node {
     /// Acts on a transaction that has committed.
     fn carry_out(&mut self, result: PassResult, began: Moment) {
         let PassResult { events, grants, replies, to_announce } = result;
-        to_announce.iter().for_each(|job| _ = self.pending.push(job, Command::Tick));
+        to_announce.into_iter().for_each(|(job, command)| _ = self.pending.push(&job, command));
         for grant in &grants {
             let held = HeldAttempt { attempt: grant.attempt.clone(), running: None };
             self.pending.held.insert(grant.attempt.run, held);

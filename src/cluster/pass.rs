@@ -56,8 +56,8 @@ pub struct PassResult {
     pub grants: Vec<Grant>,
     /// To the operators' actions among the commands, in their order.
     pub replies: Vec<Reply>,
-    /// Jobs that dropped a run unasked. Their followers were not locked, and may be waiting for it.
-    pub to_announce: Vec<String>,
+    /// For the next transaction, which locks the followers that this one had no reason to.
+    pub to_announce: Vec<(String, Command)>,
 }
 
 impl SchedulingPass<'_> {
@@ -84,9 +84,7 @@ impl SchedulingPass<'_> {
             pool.workers = spec.map_or(pool.workers, |spec| spec.workers.get());
         }
         for at in 0..rows.len() {
-            if !self.apply(rows, at, Command::Load).is_empty() {
-                self.result.to_announce.push(rows[at].name.clone());
-            }
+            self.apply_and_announce_later(rows, at, Command::Load);
             self.update_places(&rows[at], pools);
         }
         self.take_runs(rows, pools);
@@ -122,11 +120,17 @@ impl SchedulingPass<'_> {
     fn tell_followers(&mut self, rows: &mut [JobRow], leader: &str, update: LeaderUpdate) {
         let command = Command::Leader(leader.to_owned(), Arc::new(update));
         for at in 0..rows.len() {
-            if rows[at].follows.iter().any(|it| it == leader)
-                && !self.apply(rows, at, command.clone()).is_empty()
-            {
-                self.result.to_announce.push(rows[at].name.clone());
+            if rows[at].follows.iter().any(|it| it == leader) {
+                self.apply_and_announce_later(rows, at, command.clone());
             }
+        }
+    }
+
+    fn apply_and_announce_later(&mut self, rows: &mut [JobRow], at: usize, command: Command) {
+        for update in self.apply(rows, at, command) {
+            self.result
+                .to_announce
+                .push((rows[at].name.clone(), Command::Announce(Box::new(update))));
         }
     }
 

@@ -105,7 +105,9 @@ pub enum Refusal {
     UnknownJob { name: String, nearest: Option<String> },
     #[error("`{job}` has no run {run}; old runs are pruned")]
     UnknownRun { job: String, run: RunId },
-    #[error("there is no run {0}; old runs are pruned")]
+    #[error("run {0} never started, so it cannot be repeated; use `backfill` or `trigger`")]
+    NeverStarted(RunId),
+    #[error("the history has no run {0}")]
     NoSuchRun(RunId),
     #[error("run {0} is not over yet")]
     NotOver(RunId),

@@ -68,10 +68,11 @@ pub struct JobProgress {
 
 pub fn rerun(service: &dyn Service, run: RunId) -> Result<Triggered, Refusal> {
     let entry = service.past_run(run)?;
-    let (attempt, due) = (entry.kind.attempt(), entry.due);
-    let details = attempt.map(|attempt| attempt.details.clone()).unwrap_or_default();
-    let start = match attempt.and_then(|attempt| attempt.last_success_due) {
-        // It never started, or no window was kept with it. The success before it is what it had.
+    // A skip does not record what the run would have been given.
+    let attempt = entry.kind.attempt().ok_or(Refusal::NeverStarted(run))?;
+    let (details, due) = (attempt.details.clone(), entry.due);
+    let start = match attempt.last_success_due {
+        // Version 1 of the history kept no windows. The success before it is what the run had.
         None => (successes(service, &entry.job, None)?.into_iter())
             .filter(|it| it.role == Role::Usual && it.ended < entry.time && it.due < due)
             .map(|it| it.due)
@@ -108,7 +109,7 @@ pub fn backfill(service: &dyn Service, request: &BackfillRequest) -> Result<Back
         return Ok(BackfillPlan { windows, ..plan });
     }
     let mut backfill = Backfill::new(job.name(), parallel, !request.no_followers);
-    windows.iter().for_each(|window| backfill.add((window.last_success_due, window.due), None));
+    windows.iter().for_each(|window| backfill.add((window.last_success_due, window.due)));
     match service.act(job.name(), Action::Backfill(backfill))? {
         Reply::Backfill(progress) => plan.id = progress.map(|progress| progress.id),
         other => return Err(refusal(job.name(), &other)),

@@ -17,7 +17,7 @@ pub fn act(state: &mut JobState, cx: &mut Context, action: Action) -> Reply {
     match action {
         _ if starts_runs && !cx.is_open => Reply::ShuttingDown,
         _ if starts_runs && !cx.job.settings().enabled => Reply::Disabled,
-        Action::Trigger(params) => trigger(state, cx, params),
+        Action::Trigger(params) => run_now(state, cx, Cause::Trigger, params),
         Action::Rerun(rerun) => {
             Reply::Triggered { due: rerun.window.1, run: repair::rerun(state, cx, rerun) }
         }
@@ -37,9 +37,9 @@ pub fn act(state: &mut JobState, cx: &mut Context, action: Action) -> Reply {
             Reply::Watermark(state.watermark.at(cx.now))
         }
         Action::Cancel => {
-            repair::cancel_backfills(state);
             chain::drop_owed(&mut state.upstream, cx, 0, SkipReason::Cancelled);
             let runs = Vec::from_iter(state.runs.iter().map(|run| run.id));
+            repair::cancel_backfills(state, cx, |_| true);
             runs.iter().for_each(|&run| ending::end_early(state, cx, run, SkipReason::Cancelled));
             // The operator vouches that a lost run is over, which `overlap = "replace"` cannot.
             ending::free_lost_slots(state, cx, Time::MAX_UTC);
@@ -64,7 +64,13 @@ pub fn resume(state: &mut JobState, cx: &mut Context) -> bool {
     was_paused
 }
 
-fn trigger(state: &mut JobState, cx: &mut Context, params: BTreeMap<String, String>) -> Reply {
+/// For a follower, "now" is as far as its leaders have got.
+pub fn run_now(
+    state: &mut JobState,
+    cx: &mut Context,
+    cause: Cause,
+    params: BTreeMap<String, String>,
+) -> Reply {
     let declared = &cx.job.settings().params;
     if let Some(name) = params.keys().find(|name| !declared.contains_key(*name)) {
         return Reply::UnknownParam {
@@ -82,7 +88,7 @@ fn trigger(state: &mut JobState, cx: &mut Context, params: BTreeMap<String, Stri
     let due = leaders_due.unwrap_or(cx.now.trunc_subsecs(3));
     let (instant, details) =
         (Upcoming { due, release: cx.now }, RunDetails { params, role, ..RunDetails::default() });
-    match admission::admit(state, cx, instant, Cause::Trigger, details) {
+    match admission::admit(state, cx, instant, cause, details) {
         Ok(run) => {
             if is_follower && role == Role::Usual {
                 chain::note_served(&mut state.upstream, cx, due);

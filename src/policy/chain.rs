@@ -2,12 +2,13 @@
 
 use super::admission::admit;
 use super::command::{Context, Presence};
-use super::followers::root_calendars;
+use super::ending;
+use super::rounds::round_in_progress;
 use super::state::{JobState, Upcoming};
 use super::upstream::{LeaderUpdate, Progress, Success, Upstream, Wait, WaitReason};
 use crate::event::EventKind;
 use crate::job::{Cause, Job, Overlap, RunDetails, SkipReason};
-use crate::schedule::{Calendar, Time, stable_hash};
+use crate::schedule::{Time, stable_hash};
 
 /// How many instants are kept that not every leader has reached: by a follower that serves each of
 /// them, and by one that serves the newest.
@@ -34,7 +35,11 @@ pub fn hear(upstream: &mut Upstream, cx: &Context, leader: &str, update: &Leader
     let limit =
         if is_queue || cx.presence == Presence::Elsewhere { KEPT_FOR_A_QUEUE } else { KEPT };
     success.into_iter().for_each(|success| upstream.add(success, limit));
-    if progress.is_failed && cx.job.schedule().leaders().iter().any(|it| it == leader) {
+    let is_leader = || {
+        cx.presence == Presence::Elsewhere
+            || cx.job.schedule().leaders().iter().any(|it| it == leader)
+    };
+    if progress.is_failed && is_leader() {
         upstream.waiting = Some(Wait { leader: leader.to_owned(), reason: WaitReason::Failed });
         upstream.round = None;
     }
@@ -78,9 +83,29 @@ pub fn start_rounds(state: &mut JobState, cx: &mut Context) {
         if wait_for(&mut state.upstream, cx.job, &leaders, WaitReason::Failed) {
             return;
         }
+        if state.upstream.owed.back().map(|round| round.due) > earliest_watermark(&leaders) {
+            // A leader's watermark has been set back since.
+            reconsider(&mut state.upstream, cx.job);
+            return collect_rounds(&mut state.upstream, cx);
+        }
         let Some(Success { due, runs, .. }) = state.upstream.owed.pop_front() else { return };
         let details = RunDetails { after: runs, ..RunDetails::default() };
         _ = admit(state, cx, Upcoming { due, release: cx.now }, Cause::After, details);
+    }
+}
+
+/// A run that is still waiting for its worker when a leader fails goes back to being owed.
+pub fn withdraw_if_failed(state: &mut JobState, cx: &mut Context) {
+    while state.upstream.is_held_by_a_failure()
+        && let Some(run) =
+            state.waiting().filter(|run| run.cause == Cause::After && run.attempt == 1).last()
+    {
+        let (id, round) = (
+            run.id,
+            Success { runs: run.details.after.clone(), ..Success::new(run.due, None, None) },
+        );
+        state.upstream.owed.push_front(round);
+        ending::end_early(state, cx, id, SkipReason::Merged);
     }
 }
 
@@ -114,7 +139,7 @@ pub fn drop_owed(upstream: &mut Upstream, cx: &mut Context, kept: usize, reason:
     }
 }
 
-/// The follower has other leaders now, who must have done the owed rounds too.
+/// The leaders are not those, or not where they were, when the owed rounds were worked out.
 pub fn reconsider(upstream: &mut Upstream, job: &Job) {
     for round in std::mem::take(&mut upstream.owed) {
         upstream.add(Success { previous: Some(round.due), ..round }, usize::MAX);
@@ -175,35 +200,4 @@ fn owe_through(upstream: &mut Upstream, cx: &mut Context, due: Time) {
     upstream.owed.extend(rounds);
     upstream.round = None;
     drop_owed(upstream, cx, kept, reason);
-}
-
-/// The instant that all leaders will have reached, if some have begun a round and others are yet to.
-///
-/// A round is where the leaders' instants lie closest together. So this goes through their next
-/// instants in order, and looks for a point at which they would be closer than they are now.
-fn round_in_progress(job: &Job, leaders: &[Progress]) -> Option<Time> {
-    // Each leader's last instant, which a run that was triggered by hand does not move, and its next.
-    let place = |(name, leader): (&String, &Progress)| {
-        let place = |calendar: &Calendar| {
-            let last = calendar.last_through(leader.watermark?)?;
-            Some((last, calendar.next_after(last)?, leader.last_success_at))
-        };
-        root_calendars(job.set(), name).into_iter().filter_map(place).max()
-    };
-    let names = Some(job.schedule().leaders()).filter(|names| names.len() > 1)?;
-    let mut places = Vec::from_iter(names.iter().zip(leaders).filter_map(place));
-    places.sort_unstable_by_key(|&(_, next, _)| next);
-    let (newest, first_next) = (places.iter().map(|it| it.0).max()?, places[0].1);
-    let mut oldest_from = vec![first_next; places.len() + 1];
-    (0..places.len()).rev().for_each(|at| oldest_from[at] = oldest_from[at + 1].min(places[at].0));
-
-    let mut best = (newest - oldest_from[0], None);
-    // One that ended after the newest instant is merely slow, and would never catch up.
-    for (at, &(_, next, _)) in places.iter().take_while(|it| it.2 < Some(newest)).enumerate() {
-        let spread = newest.max(next) - oldest_from[at + 1];
-        if spread < best.0 {
-            best = (spread, Some(oldest_from[at + 1]));
-        }
-    }
-    best.1
 }

@@ -41,6 +41,8 @@ pub enum Command {
     Drop(RunId, SkipReason),
     /// From the leader of this name.
     Leader(String, Arc<LeaderUpdate>),
+    /// Gives out again an update that the job's followers were not there to hear.
+    Announce(Box<LeaderUpdate>),
     /// A host's own state, for a cluster that may have no record of the job.
     Inherit(Arc<JobState>),
     /// A cluster's state, for a host that leaves it and may go on alone.

@@ -39,7 +39,7 @@ pub fn follow(state: &mut JobState, cx: &mut Context) {
         Presence::Removed | Presence::Orphaned => {}
     }
     if cx.presence != Presence::Orphaned {
-        repair::cancel_backfills(state);
+        repair::give_up_backfills(state);
     }
     if state.schedule.is_none() {
         forget_leaders(state, cx);

@@ -3,7 +3,6 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::job::{JobIndex, JobSet};
-use crate::schedule::{Calendar, Schedule};
 
 /// For each job that others run after, those others, in the file's order.
 #[derive(Default)]
@@ -47,17 +46,13 @@ impl Followers {
     }
 }
 
-/// The job's calendar or, for a follower, those at the heads of its chains.
-pub(super) fn root_calendars<'a>(jobs: &'a JobSet, job: &'a str) -> Vec<&'a Calendar> {
-    let (mut calendars, mut to_visit, mut seen) = (Vec::new(), vec![job], FxHashSet::default());
-    while let Some(name) = to_visit.pop() {
-        match jobs.index_of(name).map(|job| jobs.schedule(job)) {
-            Some(Schedule::Calendar(calendar)) => calendars.push(&**calendar),
-            Some(Schedule::After(leaders)) => {
-                to_visit.extend(leaders.iter().map(String::as_str).filter(|it| seen.insert(*it)));
-            }
-            _ => {}
-        }
-    }
-    calendars
+/// The job, and all that it runs after, however indirectly.
+pub(super) fn chain_to<'a>(jobs: &'a JobSet, job: &'a str) -> impl Iterator<Item = JobIndex> {
+    let (mut to_visit, mut seen) = (Vec::from_iter(jobs.index_of(job)), FxHashSet::default());
+    std::iter::from_fn(move || {
+        let job = to_visit.pop()?;
+        let leaders = jobs.schedule(job).leaders().iter().filter_map(|it| jobs.index_of(it));
+        to_visit.extend(leaders.filter(|&leader| seen.insert(leader)));
+        Some(job)
+    })
 }

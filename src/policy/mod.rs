@@ -16,6 +16,7 @@ mod followers;
 mod health;
 mod jitter;
 mod repair;
+mod rounds;
 mod served;
 mod state;
 mod timing;

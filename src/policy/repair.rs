@@ -2,11 +2,12 @@
 
 use super::admission::accept;
 use super::backfill::{Backfill, InstantRange};
-use super::chain;
-use super::command::{Context, Rerun};
+use super::command::{Context, Output, Rerun};
+use super::followers::chain_to;
 use super::state::{JobState, Run, Upcoming};
-use super::upstream::Repair;
-use crate::job::{Cause, Job, Role, RunDetails, RunId};
+use super::upstream::{LeaderUpdate, Progress, Repair};
+use super::{chain, ending};
+use crate::job::{Cause, Job, Role, RunDetails, RunId, SkipReason};
 use crate::schedule::Time;
 
 /// So many backfills that are over are kept, for whoever waits for one.
@@ -29,7 +30,12 @@ pub fn follow(state: &mut JobState, leader: &str, repair: &Repair) {
     if state.backfill_mut(repair.id).is_none() {
         add(state, repair.id, Backfill::new(&repair.source, 1, true));
     }
-    state.backfill_mut(repair.id).into_iter().for_each(|it| it.add(repair.window, Some(leader)));
+    for backfill in state.backfills.iter_mut().filter(|it| it.progress.id == repair.id) {
+        backfill.hear(leader, repair.window);
+        if backfill.is_cancelled {
+            backfill.cancel(going(&state.runs, backfill));
+        }
+    }
 }
 
 pub fn add(state: &mut JobState, id: RunId, mut backfill: Backfill) {
@@ -43,9 +49,8 @@ pub fn add(state: &mut JobState, id: RunId, mut backfill: Backfill) {
 /// The backfill whose next instant may become a run: nothing live waits, and there is room.
 pub fn next_backfill(state: &JobState, job: &Job, now: Time) -> Option<usize> {
     // An operator's own request runs while the job is paused, as a trigger does.
-    let may_run = |it: &Backfill| {
-        it.ranges.first().is_some_and(|it| it.leader.is_none() || !state.is_paused(now))
-    };
+    let may_run =
+        |it: &Backfill| !it.ranges.is_empty() && (it.done_by.is_empty() || !state.is_paused(now));
     let at = state.backfills.iter().position(may_run)?;
     let own = state.runs.iter().filter(|run| run.cause == Cause::Backfill).count();
     let has_room =
@@ -55,23 +60,16 @@ pub fn next_backfill(state: &JobState, job: &Job, now: Time) -> Option<usize> {
 
 pub fn start_backfill_runs(state: &mut JobState, cx: &mut Context) {
     while let Some(at) = next_backfill(state, cx.job, cx.now) {
-        let Some(InstantRange { leader, after, last: due, .. }) =
-            state.backfills[at].take(cx.job.set())
+        let Some(InstantRange { after, last: due, .. }) = state.backfills[at].take(cx.job.set())
         else {
             return;
         };
-        let others = cx
-            .job
-            .schedule()
-            .leaders()
-            .iter()
-            .filter(|it| leader.as_ref().is_some_and(|own| own != *it));
-        let others = chain::look_up(&state.upstream, cx, &Vec::from_iter(others.cloned()));
-        if others.iter().all(|other| other.watermark >= Some(due)) {
+        if leaders_have_done(state, cx, &state.backfills[at], due) {
             let backfill = Some(state.backfills[at].progress.id);
             let details = RunDetails { backfill, role: Role::Backfill, ..RunDetails::default() };
             accept(state, cx, Upcoming { due, release: cx.now }, Cause::Backfill, details, after);
         } else {
+            // It comes back if the last of its leaders does it.
             state.backfills[at].progress.total -= 1;
         }
         let going = going(&state.runs, &state.backfills[at]);
@@ -79,13 +77,43 @@ pub fn start_backfill_runs(state: &mut JobState, cx: &mut Context) {
     }
 }
 
-/// Returns the ids of the backfills that still had instants to run.
-pub fn cancel_backfills(state: &mut JobState) -> Vec<RunId> {
-    let cancel = |backfill: &mut Backfill| {
+/// A leader that the backfill passes through must have done the instant again. Any other must have
+/// got that far.
+fn leaders_have_done(state: &JobState, cx: &mut Context, backfill: &Backfill, due: Time) -> bool {
+    let (jobs, leaders) = (cx.job.set(), cx.job.schedule().leaders());
+    let others = Vec::from_iter(leaders.iter().filter(|it| !backfill.is_done_by(it, due)).cloned());
+    let is_on_the_way =
+        |leader: &String| chain_to(jobs, leader).any(|job| jobs.name(job) == backfill.source);
+    let has_got_there = |leader: &Progress| leader.watermark >= Some(due);
+    !others.iter().any(is_on_the_way)
+        && chain::look_up(&state.upstream, cx, &others).iter().all(has_got_there)
+}
+
+/// Ends the backfills that `is_meant` picks, with their runs, and has the followers do the same.
+pub fn cancel_backfills(state: &mut JobState, cx: &mut Context, is_meant: impl Fn(RunId) -> bool) {
+    let mut cancelled = Vec::new();
+    for backfill in
+        state.backfills.iter_mut().filter(|it| !it.is_cancelled && is_meant(it.progress.id))
+    {
         backfill.cancel(going(&state.runs, backfill));
-        backfill.progress.id
-    };
-    state.backfills.iter_mut().filter(|it| !it.ranges.is_empty()).map(cancel).collect()
+        cancelled.push(backfill.progress.id);
+    }
+    let is_part = |run: &&Run| run.details.backfill.is_some_and(|id| cancelled.contains(&id));
+    for run in Vec::from_iter(state.runs.iter().filter(is_part).map(|run| run.id)) {
+        ending::end_early(state, cx, run, SkipReason::Cancelled);
+    }
+    if !cancelled.is_empty() {
+        let update =
+            LeaderUpdate { progress: state.progress(cx.now), cancelled, ..LeaderUpdate::default() };
+        cx.outputs.push(Output::ToFollowers(Box::new(update)));
+    }
+}
+
+/// The job can no longer run, so what is left of its backfills counts as failed.
+pub fn give_up_backfills(state: &mut JobState) {
+    for backfill in state.backfills.iter_mut().filter(|it| !it.ranges.is_empty()) {
+        backfill.cancel(going(&state.runs, backfill));
+    }
 }
 
 fn going(runs: &[Run], backfill: &Backfill) -> u64 {

@@ -1,14 +1,13 @@
 //! The one function that changes a job's state, and the time at which it is next needed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chrono::SubsecRound;
-
 use super::command::{Command, Context, Output, Presence, StartUp};
-use super::state::{Holder, JobState, Phase, Run, Upcoming};
+use super::state::{Holder, JobState, Phase, Run};
 use super::{actions, admission, chain, definition, ending, repair, timing};
 use crate::event::EventKind;
-use crate::job::{Attempt, Cause, Job, MissReason, RunDetails, SkipReason};
+use crate::job::{Attempt, Cause, Job, MissReason, SkipReason};
 use crate::schedule::{Schedule, Time};
 
 /// Runs that have waited through a longer outage are dropped.
@@ -71,10 +70,16 @@ pub fn apply(state: &mut JobState, command: Command, cx: &mut Context) {
                 timing::drop_backlog(state, cx, Some(MissReason::Unclaimed));
             }
         }
+        Command::Announce(mut update) => {
+            update.progress = state.progress(cx.now);
+            cx.outputs.push(Output::ToFollowers(update));
+        }
         Command::Leader(_, _) if matches!(cx.presence, Presence::Disabled | Presence::Removed) => {}
         Command::Leader(leader, update) => {
             chain::hear(&mut state.upstream, cx, &leader, &update);
             update.repair.iter().for_each(|repair| repair::follow(state, &leader, repair));
+            repair::cancel_backfills(state, cx, |id| update.cancelled.contains(&id));
+            chain::withdraw_if_failed(state, cx);
         }
         Command::HandBack(other) => {
             other
@@ -202,8 +207,7 @@ fn start(state: &mut JobState, cx: &mut Context, start_up: StartUp) {
     advance(state, cx);
     let is_owed_a_run = state.waiting().next().is_some() || state.backlog.is_some();
     if start_up.starts_over && cx.job.settings().run_at_start && !is_owed_a_run {
-        let instant = Upcoming { due: cx.now.trunc_subsecs(3), release: cx.now };
-        _ = admission::admit(state, cx, instant, Cause::Startup, RunDetails::default());
+        actions::run_now(state, cx, Cause::Startup, BTreeMap::new());
     }
 }
 

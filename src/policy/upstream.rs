@@ -29,6 +29,8 @@ pub struct LeaderUpdate {
     pub success: Option<Success>,
     /// Set if it did an instant again, and the followers are to do so too.
     pub repair: Option<Repair>,
+    /// Backfills that the followers are to end too.
+    pub cancelled: Vec<RunId>,
     /// One is a host's job and the other a cluster's, so the follower cannot look the leader up.
     pub is_remote: bool,
 }
@@ -37,7 +39,7 @@ pub struct LeaderUpdate {
 pub struct Repair {
     /// That of the backfill, or of the rerun.
     pub id: RunId,
-    /// The job whose calendar a backfill follows.
+    /// The job that it was asked of.
     pub source: String,
     pub window: (Option<Time>, Time),
 }

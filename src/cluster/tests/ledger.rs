@@ -9,6 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::event::EventKind;
 use crate::job::{Attempt, Cause, Outcome, Role};
+use crate::policy::Backfill;
 use crate::scheduler::tests::{rerun, span, with_workers};
 
 const SOURCES: usize = 3;
@@ -198,4 +199,21 @@ fn a_follower_runs_whichever_node_ends_its_leader() {
     setup.play(&Step::Pass(span("42s")));
     let count = |job| ledger(&setup).iter().filter(|(_, it, _)| it.job.name() == job).count();
     assert_eq!((count("a"), count("b")), (20, 20));
+}
+
+#[test]
+fn cancel_reaches_the_end_of_a_chain_that_is_being_backfilled() {
+    let file = "a = { cron = '0 1 * * *', command = '1s' }
+                b = { after = ['a'], command = '1s' }
+                c = { after = ['b'], command = '1h' }";
+    let (mut setup, mut backfill) =
+        (Setup::new(3, with_workers(100), file), Backfill::new("a", 1, true));
+    backfill.add((None, start()));
+    let act = |action| [Step::Act("a".into(), action), Step::Pass(span("5s"))];
+    [act(Action::Backfill(backfill)), act(Action::Cancel)]
+        .concat()
+        .iter()
+        .for_each(|step| setup.play(step));
+    let outcomes = ledger(&setup).into_iter().map(|(.., outcome)| outcome);
+    assert_eq!(Vec::from_iter(outcomes), [Outcome::Success, Outcome::Success, Outcome::Cancelled]);
 }

@@ -336,11 +336,7 @@ impl TestCluster {
         self.rows.extend(rows);
         self.rows.sort_by(|a, b| a.name.cmp(&b.name));
         if !to_announce.is_empty() {
-            self.transact(
-                node,
-                to_announce.into_iter().map(|job| (job, Command::Tick)).collect(),
-                false,
-            );
+            self.transact(node, to_announce, false);
         }
         replies
     }

@@ -144,3 +144,41 @@ fn a_chain_that_shutdown_cut_goes_on_at_the_next_start() {
     daemon.after("1s").send(Input::Shutdown).after("9s").down_for("10s").after("1m");
     assert_eq!(daemon.lines_with("b"), ["20 b starts for 0", "21 b success"]);
 }
+
+#[test]
+fn at_start_up_a_follower_does_not_get_ahead_of_its_leader() {
+    let mut daemon = daemon(
+        "a = { cron = '0 1 * * *', command = '1s' }\nb = { after = ['a'], run_at_start = true, command = '1s' }",
+    );
+    assert_eq!(
+        daemon.after("2h").down_for("1m").after("1d").windows("b"),
+        ["..0", "..3600", "3600..3600", "3600..90000"]
+    );
+}
+
+#[test]
+fn a_run_that_waits_for_its_pool_does_not_start_after_its_leader_has_failed() {
+    let mut daemon = daemon(
+        "a = { every = '10s', command = '1s fail@10' }
+         b = { after = ['a'], pool = 'lock', command = '1s' }
+         slow = { initial_delay = '0s', pool = 'lock', command = '15s' }
+         [pools.lock]
+         workers = 1",
+    );
+    assert_eq!(daemon.after("25s").windows("b"), ["..20"]);
+}
+
+#[test]
+fn a_leader_that_follows_others_counts_by_the_slowest_of_them() {
+    let mut daemon = daemon(
+        "hourly = { cron = '0 * * * *', command = '1s' }
+         daily = { cron = '30 2 * * *', command = '1s' }
+         a = { after = ['hourly', 'daily'], command = '1s' }
+         b = { cron = '0 4 * * *', command = '1s fail@100800' }
+         c = { after = ['a', 'b'], command = '1s' }",
+    );
+    let starts = daemon.after("4d").lines_with("c").into_iter().filter(|it| it.contains("starts"));
+    let expected =
+        [0, 2, 3].map(|day| format!("{} c starts for {}", day * 86400 + 14401, day * 86400 + 7200));
+    assert_eq!(Vec::from_iter(starts), expected);
+}

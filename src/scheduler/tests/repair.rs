@@ -10,7 +10,7 @@ const CHAIN: &str = "a = { every = '10s', on_failure = 'page', command = '1s fai
 fn backfill(seconds: &[i64], parallel: u32) -> Action {
     let (mut backfill, at) =
         (Backfill::new("a", parallel, true), |it| start() + chrono::TimeDelta::seconds(it));
-    seconds.iter().for_each(|&due| backfill.add((Some(at(due - 10)), at(due)), None));
+    seconds.iter().for_each(|&due| backfill.add((Some(at(due - 10)), at(due))));
     Action::Backfill(backfill)
 }
 
@@ -125,4 +125,37 @@ fn other_parameters_than_the_defaults_move_no_watermark_and_start_no_follower() 
         (daemon.windows("a"), daemon.windows("b")),
         (vec!["..0".into(), "..5".into()], vec!["..5".into()])
     );
+}
+
+#[test]
+fn where_two_branches_meet_an_instant_is_done_once_and_after_both() {
+    let mut daemon = daemon(
+        "a = { cron = '0 1 * * *', command = '1s' }
+         b = { after = ['a'], command = '1s' }
+         c = { after = ['a'], command = '5s fail@-20' }
+         d = { after = ['b', 'c'], command = '1s' }",
+    );
+    daemon.request("a", backfill(&[-40, -20], 1));
+    assert_eq!(daemon.after("1m").lines_with("d"), ["6 d starts for -40", "7 d success"]);
+}
+
+#[test]
+fn cancel_ends_a_backfill_for_the_followers_too() {
+    for cancelled in ["a", "b"] {
+        let mut daemon = daemon(
+            "a = { cron = '0 1 * * *', command = '1s' }\nb = { after = ['a'], command = '5s' }",
+        );
+        daemon.request("a", backfill(&[-70, -50, -30, -10], 1));
+        daemon.after("2.5s").request(cancelled, Action::Cancel);
+        assert_eq!(daemon.after("1m").lines_with("b"), ["1 b starts for -70", "2.5 b cancelled"]);
+    }
+}
+
+#[test]
+fn what_a_follower_owes_is_put_off_when_its_leaders_watermark_is_set_back() {
+    let mut daemon =
+        daemon("a = { every = '1m', command = '1s' }\nb = { after = ['a'], command = '1s' }");
+    daemon.request("b", Action::Pause(Some(span("10s"))));
+    daemon.after("5s").request("a", Action::Watermark(Some(start() - span("1h"))));
+    assert_eq!(daemon.after("1m").windows("b"), ["..60"]);
 }
