@@ -293,6 +293,9 @@ impl Node {
         let held = self.pending.held.values().map(|held| held.attempt.job.name());
         let watched = held.chain(self.leaders.names()).filter(|_| self.timer.is_time_to_watch());
         let is_in_a_burst = free.is_fair && free.in_pool[0] > 0 && self.timer.is_behind();
+        // A new job that is looked at before this host's state for it arrives would begin afresh.
+        let takes_overdue =
+            free.is_open() && self.timer.expects_overdue() && !self.pending.has_states_to_offer();
         LockRequest {
             named,
             acted_on: jobs_with(|command| matches!(command, Command::Act(_))),
@@ -300,7 +303,7 @@ impl Node {
             free_workers: free.total().min(RUNS_PER_TRANSACTION),
             closed_lanes: self.placement.close_lanes(free.closed_lanes(), &self.file.restricted),
             punctual: is_in_a_burst.then(|| self.file.frequent.clone()),
-            overdue_by: (free.is_open() && self.timer.expects_overdue()).then_some(OVERDUE),
+            overdue_by: takes_overdue.then_some(OVERDUE),
             watched: watched.map(str::to_owned).collect(),
         }
     }

@@ -13,6 +13,8 @@ use crate::scheduler::{ClusterOutput, Responder};
 
 /// A transaction takes no further output once it has this much, so that claims do not wait behind it.
 const OUTPUT_PER_TRANSACTION: usize = 1 << 20;
+/// A node that starts offers a state for each of its jobs, and one transaction for all would time out.
+const STATES_PER_TRANSACTION: usize = 500;
 
 /// What other threads send to the node.
 pub enum NodeMessage {
@@ -125,6 +127,11 @@ impl PendingWork {
         self.held.contains_key(&run) || self.commands().any(|(_, it)| ended_run(it) == Some(run))
     }
 
+    /// Whether there are states that the next transaction will not get to.
+    pub fn has_states_to_offer(&self) -> bool {
+        self.later.commands.iter().any(|(_, command)| matches!(command, Command::Inherit(_)))
+    }
+
     pub fn is_urgent(&self) -> bool {
         !self.batch.gone.is_empty() || self.alerts.is_urgent() || self.commands().any(is_urgent)
     }
@@ -136,14 +143,17 @@ impl PendingWork {
             && self.batch.output.is_empty()
     }
 
-    /// Fills the batch. Returns `false` if the end of a run had to stay behind with its output.
+    /// Fills the batch. Returns `false` if commands had to stay behind, as a run's end does with its output.
     pub fn fill_batch(&mut self) -> bool {
         let batch = &mut self.batch;
         let budget =
             OUTPUT_PER_TRANSACTION.saturating_sub(batch.output.iter().map(NewOutput::size).sum());
         batch.output.extend(self.output.take(budget, |run| !self.held.contains_key(&run)));
+        let mut commands = batch.commands.len();
         let can_go = |(_, command): &mut (String, Command)| {
-            ended_run(command).is_none_or(|run| !self.output.has_output_of(run))
+            commands += 1;
+            (commands <= STATES_PER_TRANSACTION || !matches!(command, Command::Inherit(_)))
+                && ended_run(command).is_none_or(|run| !self.output.has_output_of(run))
         };
         batch.commands.extend(self.later.commands.extract_if(.., can_go));
         batch.responders.append(&mut self.later.responders);

@@ -99,3 +99,25 @@ fn a_host_brings_its_watermark_and_pause_and_leaves_without_a_replay() {
     let ticks = site.lines("ticks", 1);
     assert_eq!(std::collections::BTreeSet::from_iter(&ticks).len(), ticks.len(), "{ticks:?}");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_host_brings_the_states_of_more_jobs_than_one_transaction_takes() {
+    let job = |it| format!("jobs.j{it} = {{ manual = true, timeout = '5m', command = 'true' }}\n");
+    let site = Site::new(&(0..1200).map(job).collect::<String>());
+    let mut host = site.folder.daemon(&["--state-dir", "state-a"]);
+    site.ask("a", &["pause", "j0"]).with_status(0);
+    host.shut_down();
+    let state = rusqlite::Connection::open(site.folder.path("state-a/state.db")).unwrap();
+    let pause_all = "UPDATE jobs SET state = (SELECT state FROM jobs WHERE name = 'j0')";
+    assert_eq!(state.execute(pause_all, []), Ok(1200));
+
+    let _node = site.node("a");
+    let count = |sql| site.postgres.query(sql).parse::<u32>().unwrap();
+    site.ask("a", &["pause", "j0"]).with_status(0);
+    let paused = "SELECT count(state ->> 'pause') FROM taskpool_jobs";
+    eventually("all to be paused", || (count(paused) == 1200).then_some(()));
+    // Rows that one transaction wrote have its id.
+    let largest = "SELECT count(*) FROM taskpool_jobs GROUP BY xmin::text ORDER BY 1 DESC LIMIT 1";
+    assert!(count(largest) < 1000);
+}
