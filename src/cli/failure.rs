@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use super::screen::BAD;
 use crate::daemon::StartError;
 use crate::jobfile::LoadError;
+use crate::sinks::console::palette::BAD;
 
 pub enum Failure {
     /// A bad command line: status 2.

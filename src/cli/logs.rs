@@ -43,7 +43,7 @@ pub struct Args {
 pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let query = LogQuery { job: args.job, run: args.run.map(RunId), follow: args.follow };
     let target = Target::find(globals, Access::Read)?;
-    let mut printer = Printer::new(&query.job, globals, args.timestamps.then(Zone::for_display));
+    let mut printer = LogPrinter::new(&query.job, globals, args.timestamps.then(Zone::for_display));
     if let Some(daemon) = target.connect_if_up()?
         && printer.read_from(daemon, query.clone())?
     {
@@ -59,7 +59,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub struct Printer {
+pub struct LogPrinter {
     screen: Screen,
     job: String,
     is_json: bool,
@@ -71,7 +71,7 @@ pub struct Printer {
     pub shows_ends: bool,
 }
 
-impl Printer {
+impl LogPrinter {
     pub fn new(job: &str, globals: &Globals, zone: Option<Zone>) -> Self {
         let (screen, job, is_json) = (Screen::stdout(), job.to_owned(), globals.json);
         // A pipe or a file gets what the job wrote, and no more.

@@ -10,7 +10,7 @@ use crate::control::{Client, ClientError, Refusal, RunningDaemon};
 use crate::history::HistoryError;
 use crate::job::JobSet;
 use crate::policy::Usage;
-use crate::store::{Holder, Reader, StateFolder, StoreError};
+use crate::store::{LockOwner, Reader, StateFolder, StoreError};
 use crate::sys;
 
 /// Where the packaged service keeps its state.
@@ -84,7 +84,7 @@ impl Target {
 
     /// Waits until the daemon has saved its state and another could start.
     pub fn await_end(&self) {
-        self.folder.iter().for_each(Holder::wait_for_release);
+        self.folder.iter().for_each(LockOwner::wait_for_release);
     }
 
     fn is_down(&self) -> Failure {
@@ -139,7 +139,7 @@ impl Target {
     }
 
     fn start_command(&self) -> String {
-        let last = self.folder.as_ref().and_then(Holder::of).map(|holder| holder.file.into());
+        let last = self.folder.as_ref().and_then(LockOwner::of).map(|holder| holder.file.into());
         let file = self.file.clone().or(last).unwrap_or_else(|| "FILE".into());
         let mut command = format!("taskpool run {}", file.display());
         if let Some(folder) = self.folder.as_ref().filter(|_| self.is_named) {
@@ -224,7 +224,7 @@ fn running() -> Vec<StateFolder> {
 
 /// A line for each folder, with the flag that chooses it.
 fn list(folders: &[StateFolder]) -> String {
-    let line = |folder: &StateFolder| match Holder::of(folder).map(|holder| holder.file) {
+    let line = |folder: &StateFolder| match LockOwner::of(folder).map(|holder| holder.file) {
         Some(file) if StateFolder::of_job_file(file.as_ref()).is_ok_and(|it| it == *folder) => {
             format!("\n  -f {file}")
         }

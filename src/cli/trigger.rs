@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::logs::Printer;
+use super::logs::LogPrinter;
 use super::screen::confirm;
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
@@ -76,7 +76,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     if args.follow
         && let Some(daemon) = target.connect_if_up()?
     {
-        let mut printer = Printer::new(&job, globals, None);
+        let mut printer = LogPrinter::new(&job, globals, None);
         printer.shows_ends = false;
         match printer.read_from(daemon, LogQuery { job: job.clone(), run: Some(run), follow: true })
         {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use taskpool::RunState;
 
-use super::workers::{AttemptRunner, Workers};
+use super::workers::{AttemptRunner, WorkerPools};
 use crate::event::{Event, EventKind};
 use crate::job::{JobSet, RunId};
 use crate::keeper::Receipt;
@@ -36,7 +36,7 @@ pub trait Journal {
 pub struct EventLoop {
     scheduler: Scheduler,
     receiver: InboxReceiver,
-    workers: Workers,
+    workers: WorkerPools,
     records: Vec<Record>,
     /// Set once the runs are to be left to another daemon.
     successor: Option<Successor>,
@@ -57,7 +57,7 @@ impl EventLoop {
         runner: impl AttemptRunner,
     ) -> io::Result<Self> {
         // First, so that the earliest jobs do not wait for a thread.
-        let workers = Workers::new(Arc::new(runner), receiver.inbox.clone())?;
+        let workers = WorkerPools::new(Arc::new(runner), receiver.inbox.clone())?;
         let now = Moment::of(&*receiver.clock);
         let scheduler = Scheduler::start(jobs, past, options, Arc::clone(&receiver.timers), now);
         Ok(Self { scheduler, receiver, workers, records: Vec::new(), successor: None })

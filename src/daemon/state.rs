@@ -10,7 +10,7 @@ use crate::event::{AlertChange, EventKind};
 use crate::job::RunId;
 use crate::scheduler::{Inbox, Input, Record, RecoveredState};
 use crate::store::{
-    Holder, Reader, StateFolder, Store, StoreError, StoreEvent, StoredFile, UnrecordedRuns,
+    LockOwner, Reader, StateFolder, Store, StoreError, StoreEvent, StoredFile, UnrecordedRuns,
 };
 
 /// The name that `degraded` and `recovered` give the store.
@@ -96,7 +96,7 @@ impl State {
         jobs: &StoredFile,
     ) -> Result<RecoveredState, StoreError> {
         let file = std::path::absolute(job_file).unwrap_or_else(|_| job_file.to_owned());
-        let holder = Holder { pid: std::process::id(), file: file.display().to_string() };
+        let holder = LockOwner { pid: std::process::id(), file: file.display().to_string() };
         let (inbox, server) = (self.inbox.clone(), Arc::clone(&self.server));
         let (store, past) = Store::open(folder.clone(), holder, jobs, move |event| {
             pass_on(event, &inbox, &server)

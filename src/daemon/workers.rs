@@ -82,7 +82,7 @@ impl AttemptContext {
     }
 }
 
-pub struct Workers {
+pub struct WorkerPools {
     /// By name; `None` is the main pool.
     pools: FxHashMap<Option<String>, ThreadPoolExecutor>,
     /// Those that a reload has removed, and those that watch an earlier daemon's processes.
@@ -93,7 +93,7 @@ pub struct Workers {
     is_detaching: bool,
 }
 
-impl Workers {
+impl WorkerPools {
     pub fn new(runner: Arc<dyn AttemptRunner>, inbox: Inbox) -> io::Result<Self> {
         let main = executor(&inbox)?;
         main.prestart_core_thread()?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{CatchUp, FileSettings, PoolIndex, Settings};
+use super::{CatchUp, Command, FileSettings, PoolIndex, Settings};
 use crate::schedule::{Schedule, Zone};
 
 /// A job's position in its file, which is also its sequence number.
@@ -19,48 +19,9 @@ impl JobIndex {
     }
 }
 
-/// What a job runs. No word holds a NUL, so NUL can separate them.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Command<'a> {
-    /// Text for the shell.
-    Script(&'a str),
-    /// A program and its arguments, joined by [`Command::SEPARATOR`].
-    Argv(&'a str),
-}
-
-impl<'a> Command<'a> {
-    pub const SEPARATOR: &'static str = "\0";
-
-    /// Says why it could never start, if that is so.
-    pub fn check(self) -> Result<(), &'static str> {
-        const LONGEST_WORD: usize = 128 << 10;
-        let words = || self.text().split('\0');
-        if words().next().is_none_or(|program| program.trim().is_empty()) {
-            Err("the command is empty")
-        } else if words().any(|word| word.len() >= LONGEST_WORD) {
-            Err("Linux cannot pass on an argument of 128 KiB or more: move the text into a file")
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(super) fn from_parts(text: &'a str, is_argv: bool) -> Self {
-        if is_argv { Self::Argv(text) } else { Self::Script(text) }
-    }
-
-    pub fn text(self) -> &'a str {
-        let (Self::Script(text) | Self::Argv(text)) = self;
-        text
-    }
-
-    pub fn is_argv(self) -> bool {
-        matches!(self, Self::Argv(_))
-    }
-}
-
 /// Where a job's parts are. Its name starts where the previous job's command ends.
 #[derive(Clone)]
-struct Entry {
+struct JobLayout {
     name_end: u32,
     command_end: u32,
     schedule: u32,
@@ -73,7 +34,7 @@ struct Entry {
 pub struct JobSet {
     file: FileSettings,
     text: String,
-    entries: Vec<Entry>,
+    entries: Vec<JobLayout>,
     schedules: Vec<Schedule>,
     /// Of each of the schedules.
     fingerprints: Vec<u64>,
@@ -276,7 +237,7 @@ impl JobSetBuilder {
         text.push_str(name);
         let name_end = text.len() as u32;
         text.push_str(command.text());
-        self.set.entries.push(Entry {
+        self.set.entries.push(JobLayout {
             name_end,
             command_end: text.len() as u32,
             schedule: intern(&mut self.schedules, schedule),

@@ -128,7 +128,7 @@ impl KeptAttempt {
     }
 
     pub fn receipt(&self) -> Receipt {
-        Receipt::new(Holder::Keeper(Arc::clone(&self.connection.channel), self.started.id))
+        Receipt::new(RecordLocation::Keeper(Arc::clone(&self.connection.channel), self.started.id))
     }
 
     fn try_follow(
@@ -180,7 +180,7 @@ impl KeptAttempt {
 }
 
 /// Where an attempt's record is.
-pub(super) enum Holder {
+pub(super) enum RecordLocation {
     Keeper(Arc<Channel>, u64),
     /// One of the attempts of a spool file.
     Spool(Receipt),
@@ -195,18 +195,18 @@ pub struct Receipt(Arc<Unconfirmed>);
 
 struct Unconfirmed {
     count: AtomicUsize,
-    holder: Holder,
+    holder: RecordLocation,
 }
 
 impl Receipt {
-    pub(super) fn new(holder: Holder) -> Self {
+    pub(super) fn new(holder: RecordLocation) -> Self {
         Self(Arc::new(Unconfirmed { count: AtomicUsize::new(1), holder }))
     }
 
     /// The history may have pruned the outcome long before the last output comes, so the keeper
     /// has to remember that it was saved.
     pub fn for_outcome(&self) -> Self {
-        Self::new(Holder::Outcome(self.clone()))
+        Self::new(RecordLocation::Outcome(self.clone()))
     }
 
     pub fn confirm(self) {
@@ -216,16 +216,18 @@ impl Receipt {
     fn count_down(&self) {
         if self.0.count.fetch_sub(1, Ordering::AcqRel) == 1 {
             match &self.0.holder {
-                Holder::Keeper(channel, id) => channel.notify(&ToKeeper::Release { id: *id }),
-                Holder::Outcome(whole) => {
-                    if let Holder::Keeper(channel, id) = &whole.0.holder {
+                RecordLocation::Keeper(channel, id) => {
+                    channel.notify(&ToKeeper::Release { id: *id })
+                }
+                RecordLocation::Outcome(whole) => {
+                    if let RecordLocation::Keeper(channel, id) = &whole.0.holder {
                         channel.notify(&ToKeeper::OutcomeSaved { id: *id });
                     }
                     whole.count_down();
                 }
-                Holder::Spool(file) => file.count_down(),
+                RecordLocation::Spool(file) => file.count_down(),
                 // If it stays, the next daemon finds that it knows these attempts already.
-                Holder::SpoolFile(path) => drop(std::fs::remove_file(path)),
+                RecordLocation::SpoolFile(path) => drop(std::fs::remove_file(path)),
             }
         }
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Holder, KeptAttempt, Receipt};
+use super::connection::{Connection, KeptAttempt, Receipt, RecordLocation};
 use super::frame::{Frame, FrameBuffer};
 use super::label::AttemptLabel;
 use super::listener::{ENTRY, LEADER, PARTIAL};
@@ -150,7 +150,7 @@ fn read_keeper(socket: UnixStream, deadline: Instant) -> io::Result<Vec<FoundAtt
     socket.set_read_timeout(Some(time_left.max(Duration::from_millis(100))))?;
     let mut connection = Connection::new(socket)?;
     let channel = Arc::clone(&connection.channel);
-    let holder = |id| Holder::Keeper(Arc::clone(&channel), id);
+    let holder = |id| RecordLocation::Keeper(Arc::clone(&channel), id);
     let mut attempts = read_records(&mut connection.frames, &channel.socket, holder)?;
     let is_live = |it: &&mut FoundAttempt| it.ended.as_ref().is_none_or(|it| it.is_output_open);
     if let Some(last) = attempts.last_mut().filter(is_live) {
@@ -174,8 +174,8 @@ fn read_spool(path: &Path) -> io::Result<Option<Vec<FoundAttempt>>> {
         Ok(entry) if !entry.is_file() => return Ok(None),
         other => _ = other?,
     }
-    let file = Receipt::new(Holder::SpoolFile(path.to_owned()));
-    let holder = |_| Holder::Spool(file.clone());
+    let file = Receipt::new(RecordLocation::SpoolFile(path.to_owned()));
+    let holder = |_| RecordLocation::Spool(file.clone());
     let attempts = read_records(&mut FrameBuffer::default(), File::open(path)?, holder)?;
     file.confirm();
     Ok(Some(attempts))
@@ -184,7 +184,7 @@ fn read_spool(path: &Path) -> io::Result<Option<Vec<FoundAttempt>>> {
 fn read_records(
     frames: &mut FrameBuffer,
     source: impl AsFd,
-    holder: impl Fn(u64) -> Holder,
+    holder: impl Fn(u64) -> RecordLocation,
 ) -> io::Result<Vec<FoundAttempt>> {
     match frames.read_message(&source)? {
         FromKeeper::Hello { version: VERSION, .. } => {}

@@ -61,7 +61,7 @@ impl Recurring {
         if self.promise.is_done() {
             return Ok(());
         }
-        let work = CompactTask::from_work(QueuedRun(Some(self.clone())));
+        let work = CompactTask::from_work(QueuedRepeat(Some(self.clone())));
         let task = ScheduledFutureTask::new(due, self.period.clone(), self.sequence_number, work);
         let key = self.pool.queue.offer(task, kind)?;
         *next_run = NextRun { due, key: Some(key) };
@@ -107,9 +107,9 @@ impl QueueHandle for Recurring {
 }
 
 /// One coming run. Dropping it unrun cancels the whole task.
-struct QueuedRun(Option<Arc<Recurring>>);
+struct QueuedRepeat(Option<Arc<Recurring>>);
 
-impl Runnable for QueuedRun {
+impl Runnable for QueuedRepeat {
     fn run(&mut self) -> Result<(), Panic> {
         self.0.take().map_or(Ok(()), |task| task.run())
     }
@@ -119,7 +119,7 @@ impl Runnable for QueuedRun {
     }
 }
 
-impl Drop for QueuedRun {
+impl Drop for QueuedRepeat {
     fn drop(&mut self) {
         if let Some(task) = &self.0 {
             task.promise.cancel(false);

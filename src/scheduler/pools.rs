@@ -26,7 +26,7 @@ impl PoolId {
 /// A place in a pool's queue. The fields are in the order in which they decide.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueuedRun {
-    /// Under fair queuing, each [`Batch`] gets one start in a round. Otherwise these two are constant.
+    /// Under fair queuing, each [`Burst`] gets one start in a round. Otherwise these two are constant.
     round: u64,
     next_due: Option<Time>,
     due: Time,
@@ -35,7 +35,7 @@ pub struct QueuedRun {
 }
 
 /// Runs that came due together, of jobs that next come due together.
-type Batch = (Time, Option<Time>);
+type Burst = (Time, Option<Time>);
 
 /// A worker that a run holds.
 pub struct Slot {
@@ -57,9 +57,9 @@ pub struct Pool {
     free: BinaryHeap<Reverse<u32>>,
     /// Runs of jobs declared `cpu` have the second queue, since they may be passed over.
     queues: [BTreeSet<QueuedRun>; 2],
-    /// The round of the latest start, and the last that each waiting batch has a place in.
+    /// The round of the latest start, and the last that each waiting burst has a place in.
     round: u64,
-    last_rounds: FxHashMap<Batch, u64>,
+    last_rounds: FxHashMap<Burst, u64>,
     /// When a worker last came free or, if later, when the queue formed.
     pub last_progress: Duration,
 }
@@ -99,7 +99,7 @@ pub struct Pools {
     /// By the job file's pool index.
     in_file: Vec<PoolId>,
     queued: FxHashMap<RunId, (PoolId, bool, QueuedRun)>,
-    /// Batches take turns in the main pool, so that a burst cannot hold up a punctual job.
+    /// Bursts take turns in the main pool, so that a burst cannot hold up a punctual job.
     is_fair: bool,
     fair_time: FairTime,
 }
@@ -152,7 +152,7 @@ impl Pools {
         !self.queued.is_empty()
     }
 
-    pub fn enqueue(&mut self, job: &Job, run: RunId, (due, next_due): Batch, now: Duration) {
+    pub fn enqueue(&mut self, job: &Job, run: RunId, (due, next_due): Burst, now: Duration) {
         let (id, is_cpu_bound) = (self.of(job), is_cpu_bound(job));
         let (is_fair, pool) = (self.is_fair(id), &mut self.all[id.0]);
         if pool.waiting() == 0 {
@@ -173,9 +173,9 @@ impl Pools {
         let Some((id, is_cpu_bound, place)) = self.queued.remove(&run) else { return false };
         let pool = &mut self.all[id.0];
         pool.queues[usize::from(is_cpu_bound)].remove(&place);
-        let batch = (place.due, place.next_due);
-        if pool.last_rounds.get(&batch) == Some(&place.round) {
-            pool.last_rounds.remove(&batch);
+        let burst = (place.due, place.next_due);
+        if pool.last_rounds.get(&burst) == Some(&place.round) {
+            pool.last_rounds.remove(&burst);
         }
         true
     }

@@ -1,4 +1,4 @@
-//! Consumers of events. None of them ever makes the deciding thread wait.
+//! Consumers of events. None of them ever makes the scheduler's thread wait.
 
 pub mod alerts;
 pub mod console;

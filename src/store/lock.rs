@@ -22,13 +22,13 @@ const RESERVED_RUNS: u64 = 100_000;
 
 /// The daemon that holds a folder, or held it last.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Holder {
+pub struct LockOwner {
     pub pid: u32,
     /// The job file.
     pub file: String,
 }
 
-impl Holder {
+impl LockOwner {
     pub fn of(folder: &StateFolder) -> Option<Self> {
         Some(LockContents::read(&File::open(folder.lock_file()).ok()?)?.holder)
     }
@@ -40,7 +40,7 @@ impl Holder {
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for LockOwner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "taskpool (pid {}, running {})", self.pid, self.file)
     }
@@ -50,7 +50,7 @@ impl fmt::Display for Holder {
 #[serde(default)]
 pub(super) struct LockContents {
     #[serde(flatten)]
-    holder: Holder,
+    holder: LockOwner,
     /// No run has this id, or a higher one.
     pub next_run: u64,
     pub clean_stop: bool,
@@ -74,7 +74,10 @@ pub(super) struct Lock {
 
 impl Lock {
     /// Locks the folder, and returns what the last daemon wrote. The file is not changed yet.
-    pub fn take(folder: &StateFolder, holder: Holder) -> Result<(Self, LockContents), StoreError> {
+    pub fn take(
+        folder: &StateFolder,
+        holder: LockOwner,
+    ) -> Result<(Self, LockContents), StoreError> {
         let existed = folder.lock_file().exists();
         let file = acquire(folder)?;
         let now = chrono::Utc::now();
@@ -166,7 +169,7 @@ fn acquire(folder: &StateFolder) -> Result<File, StoreError> {
             }
             Err(TryLockError::WouldBlock) => {
                 let holder =
-                    Holder::of(folder).map_or("another taskpool".into(), |it| it.to_string());
+                    LockOwner::of(folder).map_or("another taskpool".into(), |it| it.to_string());
                 return Err(StoreError::Held { folder: folder.path().to_owned(), holder });
             }
         }

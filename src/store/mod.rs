@@ -28,7 +28,7 @@ use std::time::Duration;
 pub use error::StoreError;
 pub use folder::StateFolder;
 pub use jobs::StoredFile;
-pub use lock::{Holder, UnrecordedRuns};
+pub use lock::{LockOwner, UnrecordedRuns};
 pub use queue::SaveWatch;
 use queue::WriteQueue;
 pub use reader::{Reader, SavedAttempt};
@@ -58,7 +58,7 @@ impl Store {
     /// called on the store's thread, once the first records have been handed over.
     pub fn open(
         folder: StateFolder,
-        holder: Holder,
+        holder: LockOwner,
         file: &StoredFile,
         notify: impl Fn(StoreEvent) + Send + 'static,
     ) -> Result<(Self, RecoveredState), StoreError> {

@@ -11,7 +11,7 @@ use super::deletion::{DeletionWatch, OpenedFile};
 use super::error::StoreError;
 use super::folder::StateFolder;
 use super::jobs::{self, JobDiff, StoredFile};
-use super::lock::{Holder, Lock};
+use super::lock::{Lock, LockOwner};
 use super::pending::{PendingWrites, RunTracker};
 use super::queue::{Batch, WriteQueue};
 use super::{database, save};
@@ -74,7 +74,7 @@ pub(super) struct Writer {
 impl Writer {
     pub fn open(
         folder: &StateFolder,
-        holder: Holder,
+        holder: LockOwner,
         file: &StoredFile,
         queue: &Arc<WriteQueue>,
         output: &Arc<OutputQueue>,

@@ -17,7 +17,7 @@ use super::state::AppState;
 /// How long the result of a health check is reused.
 const HEALTHY_FOR: Duration = Duration::from_secs(1);
 
-/// Healthy means that the deciding thread answers: restarting would not mend a failing job.
+/// Healthy means that the scheduler's thread answers: restarting would not mend a failing job.
 pub async fn health(State(app): State<Arc<AppState>>) -> Result<&'static str, ApiError> {
     let mut last = app.last_healthy.lock().await;
     if last.is_none_or(|last| last.elapsed() > HEALTHY_FOR) {

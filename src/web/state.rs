@@ -16,7 +16,7 @@ pub struct AppState {
     /// `None` closes everything but the probes.
     pub token: Option<Token>,
     pub is_on_loopback: bool,
-    /// Limits API calls, so that the deciding thread is never swamped.
+    /// Limits API calls, so that the scheduler's thread is never swamped.
     pub calls: Arc<Semaphore>,
     /// Each log reader keeps a thread for as long as it follows.
     pub log_readers: Arc<Semaphore>,

@@ -14,7 +14,7 @@ pub use serde_json::Value;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_taskpool");
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// A temporary folder that is also the home, and so holds the state, of whatever runs in it.
 pub struct Folder(tempfile::TempDir);
@@ -190,7 +190,7 @@ impl Daemon {
     /// Reads on to the next event that is `wanted`.
     #[track_caller]
     pub fn next_where(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         loop {
             let Some(event) = self.read(deadline) else {
                 panic!("it ended first:\n{}", self.latest())
@@ -237,7 +237,7 @@ impl Daemon {
     /// Reads all remaining events, and returns the exit status; `None` if a signal killed it.
     #[track_caller]
     pub fn wait(&mut self) -> Option<i32> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         while self.read(deadline).is_some() {}
         self.process.wait()
     }
@@ -284,7 +284,7 @@ pub fn time(text: &Value) -> chrono::DateTime<chrono::Utc> {
 /// Asks until there is an answer.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     loop {
         if let Some(answer) = answer() {
             return answer;

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 
 use crate::check::repository;
-use crate::fixture::{BINARY, Daemon, Folder, PATIENCE, Ran, Value};
+use crate::fixture::{BINARY, Daemon, Folder, Ran, Value, WAIT_LIMIT};
 
 const UNIT: &str = include_str!("../../packaging/taskpool.service");
 
@@ -134,7 +134,7 @@ fn the_units_reload_fails_on_a_bad_file_and_systemd_is_told() {
     let job_file = "etc/taskpool/jobs.toml";
     folder.write(job_file, "[jobs.old]\nmanual = true\ncommand = 'true'");
     let systemd = UnixDatagram::bind(folder.path("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     let hear = || {
         let mut message = [0; 256];
         let length = systemd.recv(&mut message).unwrap();

@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-use crate::fixture::{Daemon, Folder, PATIENCE, Ran, Signal, frequent_job, job, time};
+use crate::fixture::{Daemon, Folder, Ran, Signal, WAIT_LIMIT, frequent_job, job, time};
 
 #[test]
 fn the_example_file_works_alone_in_any_folder() {
@@ -98,7 +98,7 @@ fn a_service_manager_hears_of_readiness_and_of_stopping() {
         (SocketAddr::from_abstract_name(&name).unwrap(), format!("@{name}")),
     ] {
         let socket = UnixDatagram::bind_addr(&address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
         let hear = || {
             let mut message = [0; 64];
             let length = socket.recv(&mut message).unwrap();

@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use crate::fixture::{BINARY, Folder, PATIENCE, Process, await_death, is_alive, job, until_file};
+use crate::fixture::{BINARY, Folder, Process, WAIT_LIMIT, await_death, is_alive, job, until_file};
 
 const CTRL_C: &str = "\x03";
 
@@ -40,7 +40,7 @@ impl Terminal {
     /// Reads what comes next. There is nothing more once all who had the terminal have ended.
     fn read(&mut self) -> bool {
         let mut watched = [PollFd::new(&self.keyboard_and_screen, PollFlags::IN)];
-        let ready = poll(&mut watched, Some(&Timespec::try_from(PATIENCE).unwrap())).unwrap();
+        let ready = poll(&mut watched, Some(&Timespec::try_from(WAIT_LIMIT).unwrap())).unwrap();
         assert_eq!(ready, 1, "nothing more came: {}", self.shown);
         let mut bytes = [0; 4096];
         let length = self.keyboard_and_screen.read(&mut bytes).unwrap_or(0);

@@ -134,7 +134,7 @@ fn a_task_that_races_with_shutdown_runs_once_or_is_rejected() {
             start.wait();
             (0..50).filter(|&number| pool.execute(log.task(number)).is_ok()).collect()
         });
-        assert!(pool.await_termination(PATIENCE));
+        assert!(pool.await_termination(WAIT_LIMIT));
         let mut ran = log.entries();
         ran.sort_unstable();
         assert_eq!(ran, accepted);

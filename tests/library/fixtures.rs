@@ -8,14 +8,14 @@ use std::{io, thread};
 use taskpool::*;
 
 /// How long to wait for something that must happen. Only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(60);
 pub const SECOND: Duration = Duration::from_secs(1);
 
 #[track_caller]
 pub fn eventually(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "the condition never came true");
+        assert!(start.elapsed() < WAIT_LIMIT, "the condition never came true");
         thread::sleep(Duration::from_micros(200));
     }
 }
@@ -32,7 +32,7 @@ impl Gate {
 
     pub fn wait(&self) {
         let open = self.0.0.lock().unwrap();
-        assert!(*self.0.1.wait_timeout_while(open, PATIENCE, |open| !*open).unwrap().0);
+        assert!(*self.0.1.wait_timeout_while(open, WAIT_LIMIT, |open| !*open).unwrap().0);
     }
 
     /// Keeps one of the pool's workers busy until the gate opens, and then runs `after`.
@@ -48,7 +48,7 @@ impl Gate {
             after()
         });
         let future = future.unwrap();
-        has_started.recv_timeout(PATIENCE).unwrap();
+        has_started.recv_timeout(WAIT_LIMIT).unwrap();
         future
     }
 
@@ -134,11 +134,11 @@ pub fn catch_up(pool: &impl ExecutorService) {
 #[track_caller]
 pub fn finish(pool: &impl ExecutorService) {
     pool.shutdown();
-    assert!(pool.await_termination(PATIENCE));
+    assert!(pool.await_termination(WAIT_LIMIT));
 }
 
 pub fn result<T>(mut future: TaskFuture<T>) -> Result<T, TaskError> {
-    future.join_timeout(PATIENCE)
+    future.join_timeout(WAIT_LIMIT)
 }
 
 pub fn is_cancelled_now() -> bool {

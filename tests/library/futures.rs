@@ -37,7 +37,7 @@ fn a_timed_wait_does_not_cancel() {
     assert!(matches!(future.join_timeout(Duration::from_millis(1)), Err(TaskError::TimedOut)));
     assert!(!future.is_done());
     gate.open();
-    assert!(!future.join_timeout(PATIENCE).unwrap());
+    assert!(!future.join_timeout(WAIT_LIMIT).unwrap());
     assert!(matches!(future.join(), Err(TaskError::Taken)));
 }
 
@@ -136,7 +136,7 @@ fn a_task_that_waits_for_itself_gets_an_error() {
     let (pool, (send, own), (answer, answered)) = (fixed(1), mpsc::channel(), mpsc::channel());
     let future = pool.submit(move || answer.send(own.recv().map(TaskFuture::join)).unwrap());
     send.send(future.unwrap()).unwrap();
-    assert!(matches!(answered.recv_timeout(PATIENCE), Ok(Ok(Err(TaskError::Deadlock)))));
+    assert!(matches!(answered.recv_timeout(WAIT_LIMIT), Ok(Ok(Err(TaskError::Deadlock)))));
 }
 
 #[test]
@@ -186,7 +186,7 @@ fn invoke_any_ends_when_its_tasks_are_discarded() {
     let pool = sized(1, 1, QueueKind::HandOff).rejection_policy(RejectionPolicy::Discard);
     let (pool, gate) = (pool.build().unwrap(), Gate::default());
     gate.occupy(&pool);
-    let outcome = pool.invoke_any([block_until_cancelled; 2], Some(PATIENCE));
+    let outcome = pool.invoke_any([block_until_cancelled; 2], Some(WAIT_LIMIT));
     assert!(
         matches!(outcome, Err(InvokeAnyError::AllFailed { aborted, .. }) if aborted.len() == 2)
     );

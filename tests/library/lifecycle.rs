@@ -32,7 +32,7 @@ fn the_five_states_only_advance_and_repeated_calls_are_harmless() {
     stays_in(RunState::Tidying);
     assert!(pool.is_shutdown() && !pool.is_terminated());
     hook.open();
-    assert!(pool.await_termination(PATIENCE));
+    assert!(pool.await_termination(WAIT_LIMIT));
     stays_in(RunState::Terminated);
 }
 
@@ -70,7 +70,7 @@ fn shutdown_now_returns_unstarted_tasks_and_interrupts_running_ones() {
         futures[1].cancel();
         let unstarted = pool.shutdown_now();
         assert_eq!(result(running).unwrap(), Err(Cancelled));
-        assert!(pool.await_termination(PATIENCE));
+        assert!(pool.await_termination(WAIT_LIMIT));
         assert_eq!((unstarted.len(), log.entries()), (2, vec![]));
         unstarted.into_iter().for_each(|task| task.run().unwrap());
         assert_eq!(log.entries(), [1, 3]);
@@ -85,7 +85,7 @@ fn shutdown_now_returns_delayed_tasks_in_due_order() {
     pool.schedule_at(origin() + 2 * SECOND, log.task(2)).unwrap();
     pool.shutdown_now().into_iter().for_each(|task| task.run().unwrap());
     assert_eq!(log.entries(), [1, 2, 3]);
-    assert!(periodic.is_cancelled() && pool.await_termination(PATIENCE));
+    assert!(periodic.is_cancelled() && pool.await_termination(WAIT_LIMIT));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn terminated_runs_once_before_waiters_return_even_on_an_unused_pool() {
         thread::scope(|scope| {
             for _ in 0..2 {
                 scope.spawn(|| {
-                    assert!(pool.await_termination(PATIENCE));
+                    assert!(pool.await_termination(WAIT_LIMIT));
                     log.push("waiter");
                 });
                 scope.spawn(|| pool.shutdown());

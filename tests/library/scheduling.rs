@@ -90,7 +90,7 @@ fn shutdown_cancels_periodic_tasks_and_keeps_delayed_ones() {
     assert!(pool.schedule(SECOND, || ()).is_err());
     clock.advance(SECOND);
     assert_eq!(result(delayed).unwrap(), 7);
-    assert!(pool.await_termination(PATIENCE));
+    assert!(pool.await_termination(WAIT_LIMIT));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn both_shutdown_rules_can_be_switched() {
         clock.advance(SECOND);
         eventually(|| log.entries().len() == runs);
     }
-    assert!(periodic.cancel() && pool.await_termination(PATIENCE));
+    assert!(periodic.cancel() && pool.await_termination(WAIT_LIMIT));
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn cancelling_frees_the_task_and_lets_a_shut_down_pool_end() {
         assert!(future.unwrap().cancel());
         assert_eq!((pool.stats().queued, Arc::strong_count(&captured)), (left, left + 1));
     }
-    assert!(pool.await_termination(PATIENCE));
+    assert!(pool.await_termination(WAIT_LIMIT));
 }
 
 #[test]

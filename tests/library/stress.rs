@@ -62,7 +62,7 @@ impl<P: ExecutorService + Sync> Race<'_, P> {
             self.pool.shutdown();
             (Vec::from_iter(producers.into_iter().flat_map(|it| it.join().unwrap())), returned)
         });
-        assert!(self.pool.await_termination(PATIENCE), "seed {}", self.seed);
+        assert!(self.pool.await_termination(WAIT_LIMIT), "seed {}", self.seed);
 
         IS_AUDITOR.set(true);
         returned.into_iter().for_each(|task| task.run().unwrap());

@@ -214,7 +214,7 @@ impl Dispatcher {
                 continue;
             }
             let pool = Arc::clone(queues.pool.get_or_insert_with(new_pool));
-            // Starting threads is slow, and the deciding thread may want the lock.
+            // Starting threads is slow, and the scheduler's thread may want the lock.
             drop(queues);
             for (route, batch) in tries {
                 let (dispatcher, sent) = (Arc::clone(&self), batch.clone());

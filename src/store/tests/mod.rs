@@ -67,7 +67,7 @@ impl TestStore {
         let folder = StateFolder::named(dir.path()).unwrap();
         let notify = move |notice| drop(sender.send(notice));
         let (store, loaded) =
-            Store::open(folder, Holder::default(), &stored(&set), notify).unwrap();
+            Store::open(folder, LockOwner::default(), &stored(&set), notify).unwrap();
         let mut test = Self { dir, next_run: loaded.next_run, set, store, loaded, events };
         test.load(Arc::clone(&test.set), Utc::now());
         test

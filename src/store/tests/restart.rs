@@ -86,7 +86,8 @@ fn a_daemon_that_never_got_ready_leaves_the_last_stop_as_clean_as_it_was() {
     for was_clean in [true, false] {
         let TestStore { dir, set, store, .. } = TestStore::new(&[("a", 1)], Retention::default());
         let folder = store.folder.clone();
-        let open = || Store::open(folder.clone(), Holder::default(), &stored(&set), drop).unwrap();
+        let open =
+            || Store::open(folder.clone(), LockOwner::default(), &stored(&set), drop).unwrap();
         store.close().unwrap();
         if !was_clean {
             std::fs::write(folder.lock_file(), "{}").unwrap();

@@ -8,7 +8,7 @@ use super::*;
 
 fn connect(folder: &Folder, sending: &[u8]) -> UnixStream {
     let mut client = UnixStream::connect(folder.path("s/control.sock")).unwrap();
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     // The daemon hangs up on a request that is too long.
     let _ = client.write_all(sending);
     client

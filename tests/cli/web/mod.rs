@@ -9,7 +9,7 @@ mod server;
 
 use ureq::http::{Request, Response};
 
-use crate::fixture::{Daemon, Folder, PATIENCE, Value};
+use crate::fixture::{Daemon, Folder, Value, WAIT_LIMIT};
 
 const TOKEN: &str = "t0ken/+=&#%";
 
@@ -63,5 +63,5 @@ impl Site {
 
 pub fn agent() -> ureq::Agent {
     let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-    config.timeout_global(Some(PATIENCE)).build().new_agent()
+    config.timeout_global(Some(WAIT_LIMIT)).build().new_agent()
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use super::{Site, TOKEN};
-use crate::fixture::{Folder, PATIENCE, Signal};
+use crate::fixture::{Folder, Signal, WAIT_LIMIT};
 
 const ONE_RUN: &str = "
     [jobs.job]
@@ -13,7 +13,7 @@ const ONE_RUN: &str = "
 
 fn connect(site: &Site, request: &str) -> TcpStream {
     let mut stream = TcpStream::connect(&site.address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     stream.write_all(request.as_bytes()).unwrap();
     stream
 }
