@@ -10,7 +10,7 @@ use chrono::SecondsFormat;
 use super::screen::{BAD, DIM, GOOD, PLAIN, Screen, confirm};
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::control::repair::{BackfillPlan, BackfillRequest, RepairProgress};
 use crate::job::RunId;
 use crate::schedule::Time;
@@ -64,7 +64,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let Args { job, from, to, parallel, missing, no_followers, dry_run, wait: waits } = args;
     let request = BackfillRequest { job, from, to, parallel, missing, no_followers, dry_run };
     let target = Target::find(globals, Access::Act)?;
-    let Reply::Backfill(plan) = target.connect()?.ask(&Request::Backfill(request))? else {
+    let Response::Backfill(plan) = target.connect()?.ask(&Request::Backfill(request))? else {
         return Err(unexpected());
     };
     let instants = counted(plan.total, "instant");
@@ -103,8 +103,8 @@ pub fn wait(target: &Target, globals: &Globals, job: &str, id: RunId) -> Result<
     let (request, mut answered) = (Request::Progress { job: job.to_owned(), id }, Instant::now());
     let progress = loop {
         match target.connect().and_then(|daemon| Ok(daemon.ask(&request)?)) {
-            Ok(Reply::Progress(progress)) if progress.is_over => break Ok(progress),
-            Ok(Reply::Progress(progress)) => {
+            Ok(Response::Progress(progress)) if progress.is_over => break Ok(progress),
+            Ok(Response::Progress(progress)) => {
                 answered = Instant::now();
                 draw(&bar(&progress));
             }

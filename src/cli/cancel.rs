@@ -7,7 +7,7 @@ use serde_json::json;
 use super::screen::confirm;
 use super::target::{ask, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn main(Args { job }: Args, globals: &Globals) -> Result<ExitCode, Failure> {
-    let Reply::Cancelled { runs } = ask(globals, &Request::Cancel { job: job.clone() })? else {
+    let Response::Cancelled { runs } = ask(globals, &Request::Cancel { job: job.clone() })? else {
         return Err(unexpected());
     };
     let sentence = match &runs[..] {

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::screen::confirm;
 use super::target::{ask, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -16,7 +16,7 @@ Example:
 pub struct Args {}
 
 pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
-    let Reply::Dashboard { link } = ask(globals, &Request::Dashboard)? else {
+    let Response::Dashboard { link } = ask(globals, &Request::Dashboard)? else {
         return Err(unexpected());
     };
     confirm(globals, &json!({ "link": link }), link)

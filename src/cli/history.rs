@@ -12,7 +12,7 @@ use super::table::{self, Align, Cell};
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::ClientError;
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::history::{
     EntryFilter, EntryKind, History, HistoryEntry, HistoryQuery, PastAttempt, PastEnding,
 };
@@ -70,7 +70,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
         // A daemon that was just killed can still seem to listen.
         None | Some(Err(ClientError::Gone)) => target.read()?.entries(&query)?,
         Some(reply) => match reply? {
-            Reply::History(entries) => entries,
+            Response::History(entries) => entries,
             _ => return Err(unexpected()),
         },
     };

@@ -11,7 +11,7 @@ use super::history::{cause_of_failure, length};
 use super::screen::{DIM, DOUBTFUL, PLAIN, Screen, relative, tone};
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::control::{Client, ClientError};
 use crate::history::{EntryKind, HistoryEntry, LogChunk, LogItem, LogQuery, read_logs};
 use crate::job::{RunId, Stream};
@@ -87,7 +87,7 @@ impl LogPrinter {
             first => first?,
         };
         while let Some(reply) = next {
-            let Reply::Logs(items) = reply else { return Err(unexpected()) };
+            let Response::Logs(items) = reply else { return Err(unexpected()) };
             self.print(&items)?;
             next = replies.next()?;
         }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::screen::confirm;
 use super::target::{ask, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::schedule::{Zone, parse_period};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn main(Args { job, duration }: Args, globals: &Globals) -> Result<ExitCode, Failure> {
-    let Reply::Paused { until } = ask(globals, &Request::Pause { job: job.clone(), duration })?
+    let Response::Paused { until } = ask(globals, &Request::Pause { job: job.clone(), duration })?
     else {
         return Err(unexpected());
     };

@@ -6,7 +6,7 @@ use super::screen::confirm;
 use super::target::{ask, unexpected};
 use super::{Failure, Globals};
 use crate::control::Reloaded;
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::sinks::console::counted;
 
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ Example:
 pub struct Args {}
 
 pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
-    let Reply::Reloaded(reloaded) = ask(globals, &Request::Reload)? else {
+    let Response::Reloaded(reloaded) = ask(globals, &Request::Reload)? else {
         return Err(unexpected());
     };
     let Reloaded { jobs, added, removed, changed } = reloaded;

@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use super::screen::confirm;
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::control::{ClientError, Restarted};
 use crate::sys::procfs;
 
@@ -26,7 +26,7 @@ pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
     let target = Target::find(globals, Access::Act)?;
     let client = target.connect()?;
     let daemon = client.daemon_pid().filter(|&pid| is_alive(pid));
-    let Reply::Restarting = client.ask(&Request::Restart)? else { return Err(unexpected()) };
+    let Response::Restarting = client.ask(&Request::Restart)? else { return Err(unexpected()) };
     let deadline = Instant::now() + READY_TIMEOUT;
     while Instant::now() < deadline && daemon.is_none_or(is_alive) {
         if let Some(restarted) = ask_outcome(&target)? {
@@ -44,8 +44,8 @@ pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
 /// `None` while the old daemon answers, or none does.
 fn ask_outcome(target: &Target) -> Result<Option<Restarted>, Failure> {
     match target.connect_if_up()?.map(|client| client.ask(&Request::RestartOutcome)) {
-        Some(Ok(Reply::Restarted(restarted))) => Ok(Some(restarted)),
-        None | Some(Ok(Reply::Restarting) | Err(ClientError::Gone)) => Ok(None),
+        Some(Ok(Response::Restarted(restarted))) => Ok(Some(restarted)),
+        None | Some(Ok(Response::Restarting) | Err(ClientError::Gone)) => Ok(None),
         Some(Ok(_)) => Err(unexpected()),
         Some(Err(error)) => Err(error.into()),
     }

@@ -8,7 +8,7 @@ use super::screen::{BAD, BUSY, DIM, DOUBTFUL, GOOD, PLAIN, Screen, relative, spa
 use super::table::{self, Align, Cell};
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::control::{
     ClientError, JobReport, NodeState, NodeStatus, Refusal, RunPhase, StatusReport, WaitingFor,
 };
@@ -41,7 +41,7 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let mut screen = Screen::stdout();
     let mut reply = target.connect()?.ask(&Request::Status)?;
     loop {
-        let Reply::Status(mut report) = reply else { return Err(unexpected()) };
+        let Response::Status(mut report) = reply else { return Err(unexpected()) };
         args.job.iter().try_for_each(|name| keep_only(&mut report.jobs, name))?;
         match screen.window() {
             _ if globals.json => screen.json(&report)?,

@@ -8,7 +8,7 @@ use taskpool::RunState;
 use super::screen::confirm;
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::event::run_state_name;
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct Args {
 
 pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let target = Target::find(globals, Access::Act)?;
-    let Reply::Stopping = target.connect()?.ask(&Request::Stop { now: args.now })? else {
+    let Response::Stopping = target.connect()?.ask(&Request::Stop { now: args.now })? else {
         return Err(unexpected());
     };
     let (state, sentence) = if args.wait {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::control::{Client, ClientError, Refusal, RunningDaemon};
 use crate::history::HistoryError;
 use crate::job::JobSet;
@@ -150,7 +150,7 @@ impl Target {
 }
 
 /// Sends a request that has one reply to the daemon that the flags mean.
-pub fn ask(globals: &Globals, request: &Request) -> Result<Reply, Failure> {
+pub fn ask(globals: &Globals, request: &Request) -> Result<Response, Failure> {
     let access = if matches!(request, Request::Dashboard | Request::Watermark { set: None, .. }) {
         Access::Read
     } else {

@@ -9,7 +9,7 @@ use super::logs::LogPrinter;
 use super::screen::confirm;
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 use crate::control::{ClientError, Refusal, RunEnd, Triggered};
 use crate::daemon::once::exit_status;
 use crate::history::LogQuery;
@@ -61,7 +61,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
     };
     let mut replies = target.connect()?.follow(&request)?;
     let triggered = match replies.next() {
-        Ok(Some(Reply::Triggered(triggered))) => triggered,
+        Ok(Some(Response::Triggered(triggered))) => triggered,
         Err(ClientError::Refused(Refusal::Skipped { reason, .. })) => {
             return report_outcome(globals, &job, &RunEnd::Skipped { reason });
         }
@@ -86,7 +86,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
         }
     }
     match replies.next()? {
-        Some(Reply::Ended(end)) => report_outcome(globals, &job, &end),
+        Some(Response::Ended(end)) => report_outcome(globals, &job, &end),
         _ => Err(unexpected()),
     }
 }

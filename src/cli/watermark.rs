@@ -9,7 +9,7 @@ use serde_json::json;
 use super::screen::confirm;
 use super::target::{ask, unexpected};
 use super::{Failure, Globals};
-use crate::control::protocol::{Reply, Request};
+use crate::control::protocol::{Request, Response};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn main(Args { job, set }: Args, globals: &Globals) -> Result<ExitCode, Failure> {
-    let Reply::Watermark(time) = ask(globals, &Request::Watermark { job: job.clone(), set })?
+    let Response::Watermark(time) = ask(globals, &Request::Watermark { job: job.clone(), set })?
     else {
         return Err(unexpected());
     };

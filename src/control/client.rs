@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::protocol::{Refusal, Reply, Request};
+use super::protocol::{Refusal, Request, Response};
 use super::socket;
 
 /// How long a daemon may take over a request that involves no waiting. A large reload takes seconds.
@@ -51,7 +51,7 @@ impl Client {
     }
 
     /// Sends a request that has one reply.
-    pub fn ask(self, request: &Request) -> Result<Reply, ClientError> {
+    pub fn ask(self, request: &Request) -> Result<Response, ClientError> {
         self.0.set_read_timeout(Some(REPLY_TIMEOUT))?;
         self.follow(request)?.next()?.ok_or(ClientError::Garbled)
     }
@@ -73,14 +73,14 @@ pub struct Replies {
 
 impl Replies {
     /// `None` after the last.
-    pub fn next(&mut self) -> Result<Option<Reply>, ClientError> {
+    pub fn next(&mut self) -> Result<Option<Response>, ClientError> {
         self.line.clear();
         self.stream.read_line(&mut self.line)?;
         let line = self.line.strip_suffix('\n').ok_or(ClientError::Gone)?;
         match serde_json::from_str::<Result<_, Refusal>>(line)
             .map_err(|_| ClientError::Garbled)??
         {
-            Reply::Done => Ok(None),
+            Response::Done => Ok(None),
             reply => Ok(Some(reply)),
         }
     }

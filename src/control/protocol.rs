@@ -1,7 +1,7 @@
 //! What travels over the control socket.
 //!
 //! A client connects, writes one [`Request`] as a line of JSON, and reads lines that each hold a
-//! `Result<Reply, Refusal>` up to [`Reply::Done`] or a refusal.
+//! `Result<Response, Refusal>` up to [`Response::Done`] or a refusal.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -66,7 +66,7 @@ pub enum Request {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reply {
+pub enum Response {
     Status(Box<StatusReport>),
     History(Vec<HistoryEntry>),
     /// Any number of these answer one request.
