@@ -34,7 +34,13 @@ pub fn hear(upstream: &mut Upstream, cx: &Context, leader: &str, update: &Leader
     let is_queue = matches!(cx.job.settings().overlap, Overlap::Queue { .. });
     let limit =
         if is_queue || cx.presence == Presence::Elsewhere { KEPT_FOR_A_QUEUE } else { KEPT };
-    success.into_iter().for_each(|success| upstream.add(success, limit));
+    if let Some(mut success) = success {
+        // A sole leader's success stands for no other instant, though it overtook an earlier run.
+        if cx.job.schedule().leaders().len() == 1 {
+            success.previous = Some(success.due);
+        }
+        upstream.add(success, limit);
+    }
     let is_leader = || {
         cx.presence == Presence::Elsewhere
             || cx.job.schedule().leaders().iter().any(|it| it == leader)

@@ -179,9 +179,14 @@ fn pass_on(state: &mut JobState, cx: &mut Context, attempt: &Attempt, has_succee
     };
     // A follower that is triggered by hand may do the same instant again, and its chain goes on.
     let repeats = role == Role::Usual && attempt.cause != Cause::Rerun && previous == Some(due);
-    if has_succeeded && (moves || repeats) {
+    // Overlapping runs can end out of order, and the earlier one's success still counts.
+    let is_overtaken = role == Role::Usual
+        && attempt.cause != Cause::Rerun
+        && previous > Some(due)
+        && attempt.job.settings().overlap.runs_at_once() > 1;
+    if has_succeeded && (moves || repeats || is_overtaken) {
         state.watermark.raise(due, cx.now);
-        update.success = Some(Success::new(due, previous, Some(run)));
+        update.success = Some(Success::new(due, previous.min(Some(due)), Some(run)));
     } else if has_succeeded {
         update.repair =
             repaired.map(|(id, source)| Repair { id, source, window: (last_success_due, due) });

@@ -25,7 +25,7 @@ pub struct Progress {
 #[derive(Clone, Debug, Default)]
 pub struct LeaderUpdate {
     pub progress: Progress,
-    /// Set if the run succeeded for what is now the leader's watermark.
+    /// Set if the run succeeded for what is now the leader's watermark, or was overtaken by that.
     pub success: Option<Success>,
     /// Set if it did an instant again, and the followers are to do so too.
     pub repair: Option<Repair>,
