@@ -21,6 +21,7 @@ const WIDEST_SCHEDULE: usize = 120;
 #[command(after_help = "\
 Examples:
   taskpool check jobs.toml
+  sudo taskpool check --system
   crontab -l | taskpool check -")]
 pub struct Args {
     #[command(flatten)]
@@ -55,7 +56,7 @@ struct JobRow<'a> {
 pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let source = Source { cluster: args.cluster, ..args.file.source(globals) };
     let (now, mut screen) = (chrono::Utc::now(), Screen::stdout());
-    let Loaded { jobs, notes } = match jobfile::check(&source, now) {
+    let Loaded { jobs, notes, file_count, .. } = match jobfile::check(&source, now) {
         Ok(loaded) => loaded,
         Err(error) if globals.json => {
             let Diagnostics { items, omitted } = error.into_diagnostics();
@@ -82,7 +83,14 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
         print_table(&mut screen, rows)?;
         let notes = counted((notes.items.len() + notes.omitted) as u64, "note");
         let jobs = counted(jobs.len() as u64, "job");
-        writeln!(screen, "\n{} is valid: {jobs}, {notes}", source.name())?;
+        match file_count {
+            1 if !source.system => {
+                writeln!(screen, "\n{} is valid: {jobs}, {notes}", source.name())?
+            }
+            count => {
+                writeln!(screen, "\nValid: {}, {jobs}, {notes}", counted(count as u64, "file"))?
+            }
+        }
     }
     screen.flush()?;
     Ok(ExitCode::SUCCESS)

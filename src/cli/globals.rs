@@ -1,7 +1,9 @@
 //! Flags that several subcommands share.
 
+use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::anyhow;
 use clap::builder::{FalseyValueParser, PathBufValueParser, TypedValueParser};
@@ -9,8 +11,9 @@ use clap::{Args, ValueHint};
 
 use super::Failure;
 use super::tips::holds_database_url;
-use crate::job::Workers;
-use crate::jobfile::{FileFormat, Source};
+use crate::job::{JobSet, Workers};
+use crate::jobfile::{self, FileFormat, Source};
+use crate::schedule::Time;
 use crate::scheduler::Sizing;
 
 pub const DEFAULT_FILE: &str = "jobs.toml";
@@ -72,7 +75,7 @@ impl Globals {
 // Which job file to read, and how. A doc comment would replace the subcommand's description.
 #[derive(Args, Default)]
 pub struct JobFile {
-    /// The job file; one not named *.toml is read as a crontab [default: jobs.toml]
+    /// The job file, or a folder of them; a file not named *.toml is read as a crontab [default: jobs.toml]
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     #[arg(value_parser = PathBufValueParser::new().try_map(refuse_url))]
     pub path: Option<PathBuf>,
@@ -81,7 +84,12 @@ pub struct JobFile {
     #[arg(long, env = "TASKPOOL_FORMAT", ignore_case = true)]
     pub format: Option<FileFormat>,
 
-    /// As root, read the file even if anyone may write to it
+    /// Take the crontabs that cron would run: /etc/crontab, /etc/cron.d and the users' own. A job
+    /// file is read as well only if one is named
+    #[arg(long, env = "TASKPOOL_SYSTEM", value_parser = FalseyValueParser::new())]
+    pub system: bool,
+
+    /// As root, read files even if others own them or may write to them
     #[arg(long, env = "TASKPOOL_TRUST_FILE", value_parser = FalseyValueParser::new())]
     pub trust_file: bool,
 }
@@ -94,13 +102,18 @@ fn refuse_url(path: PathBuf) -> Result<PathBuf, &'static str> {
 impl JobFile {
     pub fn source(&self, globals: &Globals) -> Source {
         let path = self.path.as_ref().or(globals.file.as_ref());
-        let path = path.cloned().unwrap_or_else(|| DEFAULT_FILE.into());
-        Source {
-            path,
-            format: self.format,
-            trust_file: self.trust_file,
-            cluster: false,
-            must_be_complete: false,
-        }
+        let default = if self.system { Source::SYSTEM_CRONTAB } else { DEFAULT_FILE };
+        let path = path.cloned().unwrap_or_else(|| default.into());
+        let Self { format, trust_file, system, .. } = *self;
+        Source { path, format, trust_file, system, ..Source::default() }
     }
+}
+
+/// The jobs that `run` would start with. It says which files `run` would leave out.
+pub fn load_jobs(source: &Source, now: Time) -> Result<Arc<JobSet>, Failure> {
+    let loaded = jobfile::load(source, now)?;
+    for file in &loaded.bad_files {
+        writeln!(io::stderr(), "note: a file is left out: {}", file.errors.brief())?;
+    }
+    Ok(loaded.jobs)
 }

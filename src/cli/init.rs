@@ -11,6 +11,7 @@ use clap::ValueHint;
 use super::globals::DEFAULT_FILE;
 use super::screen::confirm;
 use super::{Failure, Globals};
+use crate::sys::program;
 
 pub const STARTER: &str = include_str!("starter.toml");
 
@@ -32,7 +33,11 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
             "{name} would be read as a crontab: choose a name that ends in .toml"
         )));
     }
-    let written = File::create_new(&path).and_then(|mut file| file.write_all(STARTER.as_bytes()));
+    // A system with no bash has BusyBox, whose `sh` takes the same options.
+    let has_bash = program::find("bash".as_ref(), program::DEFAULT_PATH.as_ref(), None).is_some();
+    let text =
+        if has_bash { STARTER.to_owned() } else { STARTER.replace("\"bash\"", "\"/bin/sh\"") };
+    let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => anyhow!("{name} exists already, and is left as it is"),
         _ => anyhow!("cannot write {name}: {error}"),

@@ -76,6 +76,10 @@ fn accepted(schema: &Value) -> String {
     }
     match (schema["type"].as_str().unwrap_or_default(), schema.get("maximum")) {
         ("array", _) => format!("[{}, ...]", accepted(&schema["items"])),
+        ("object", _) if let Some(keys) = schema["properties"].as_object() => {
+            let keys = keys.iter().map(|(key, value)| format!("{key} = {}", accepted(value)));
+            format!("{{ {} }}", keys.collect::<Vec<_>>().join(", "))
+        }
         ("object", _) => "{ NAME = string, ... }".to_owned(),
         ("boolean", _) => "true | false".to_owned(),
         (_, Some(maximum)) => format!("{} to {maximum}", schema["minimum"]),

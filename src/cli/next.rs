@@ -11,9 +11,10 @@ use anyhow::{Context, anyhow};
 use chrono::{DateTime, FixedOffset, SecondsFormat};
 use serde::{Serialize, Serializer};
 
+use super::globals::load_jobs;
 use super::{Failure, Globals, JobFile};
 use crate::job::{JobIndex, JobSet};
-use crate::jobfile::{self, Source};
+use crate::jobfile::Source;
 use crate::schedule::{Calendar, Schedule, Time, Zone, parse_time};
 
 #[derive(clap::Args)]
@@ -93,6 +94,9 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
             let expired = if calendar.has_expired(after) { ", which has expired" } else { "" };
             let words = Schedule::Calendar(calendar.clone().into()).describe();
             writeln!(io::stderr(), "{words} ({}){expired}", zone.name())?;
+            if expression.contains('~') {
+                writeln!(io::stderr(), "note: each job has a value of its own for `~`")?;
+            }
         }
         let instants = calendar.instants_after(after).take(args.count.unwrap_or(5) as usize);
         return print(instants.map(|time| ZonedInstant(zone.local(time))), globals);
@@ -106,8 +110,7 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     }
 
     // No job is run, so the file's permissions need no check.
-    let jobs =
-        jobfile::load(&Source { trust_file: true, ..args.file.source(globals) }, after)?.jobs;
+    let jobs = load_jobs(&Source { trust_file: true, ..args.file.source(globals) }, after)?;
     let mut instants = merged(&jobs, after, args.count.unwrap_or(3)).peekable();
     if instants.peek().is_none() && !globals.json {
         writeln!(

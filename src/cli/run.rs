@@ -22,6 +22,7 @@ const DETACHED: u8 = 75;
 #[command(after_help = "\
 Examples:
   taskpool run jobs.toml
+  sudo taskpool run --system
   taskpool run --watch --grace 30s --json /etc/taskpool/jobs.toml")]
 pub struct Args {
     #[command(flatten)]
@@ -31,7 +32,7 @@ pub struct Args {
     #[arg(long, env = "TASKPOOL_GRACE", value_name = "DURATION", value_parser = parse_duration)]
     grace: Option<Duration>,
 
-    /// Reload when the file changes
+    /// Reload when a file changes, appears or goes
     #[arg(long, env = "TASKPOOL_WATCH", value_parser = FalseyValueParser::new())]
     watch: bool,
 
@@ -42,6 +43,10 @@ pub struct Args {
     /// Print only job output and trouble
     #[arg(short, long, env = "TASKPOOL_QUIET", value_parser = FalseyValueParser::new())]
     quiet: bool,
+
+    /// Print each job's lines bare, with no prefix and no JSON around them
+    #[arg(long, env = "TASKPOOL_PASSTHROUGH_LOGS", value_parser = FalseyValueParser::new())]
+    passthrough_logs: bool,
 
     /// Keep no history or logs, catch nothing up, and open no control socket
     #[arg(long, env = "TASKPOOL_NO_STATE", value_parser = FalseyValueParser::new())]
@@ -130,7 +135,7 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
         },
         listen: args.listen,
         cluster,
-        style: Style { json: globals.json, quiet: args.quiet },
+        style: Style { json: globals.json, quiet: args.quiet, passthrough: args.passthrough_logs },
     })?;
     Ok(match end {
         DaemonEnd::Detached => ExitCode::from(DETACHED),

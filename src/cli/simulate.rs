@@ -10,6 +10,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use chrono::SubsecRound;
 use serde::Serialize;
 
+use super::globals::load_jobs;
 use super::screen::Screen;
 use super::{Failure, Globals, JobFile, forecast, target};
 use crate::control::Refusal;
@@ -18,7 +19,7 @@ use crate::job::JobSet;
 use crate::schedule::{Time, Zone, parse_duration, parse_period, parse_time};
 use crate::simulate::{self, Behaviour, Forecast, Scenario};
 use crate::sinks::console::Format;
-use crate::{jobfile, sys};
+use crate::sys;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -66,7 +67,7 @@ pub fn main(args: &Args, globals: &Globals) -> Result<ExitCode, Failure> {
     let from = args.from.as_ref().map(|time| parse_time(time, &zone).context("--from"));
     let from = from.transpose().map_err(usage)?.unwrap_or(chrono::Utc::now().trunc_subsecs(0));
     let source = args.file.source(globals);
-    let jobs = jobfile::load(&source, from)?.jobs;
+    let jobs = load_jobs(&source, from)?;
 
     let given = given_durations(&args.duration, &jobs).context("--duration").map_err(usage)?;
     let usages = target::usages(globals, &source.path, &jobs);

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use serde::Serialize;
 use taskpool::Workload;
 
+use super::globals::load_jobs;
 use super::screen::Screen;
 use super::table::{self, Align};
 use super::{Failure, Globals, JobFile, target};
 use crate::event::{PoolSize, workload_name};
 use crate::job::{JobSet, Workers};
-use crate::jobfile;
 use crate::scheduler::{Basis, Evidence, WorkloadStats};
 use crate::sinks::console::counted;
 
@@ -38,7 +38,7 @@ struct JobEvidence<'a> {
 pub fn main(globals: &Globals) -> Result<ExitCode, Failure> {
     let (sizing, now) = (globals.sizing()?, chrono::Utc::now());
     let jobs: Arc<JobSet> = match globals.file_if_any() {
-        Some(_) => jobfile::load(&JobFile::default().source(globals), now)?.jobs,
+        Some(_) => load_jobs(&JobFile::default().source(globals), now)?,
         None => Arc::default(),
     };
     let usages = globals.file_if_any().map(|file| target::usages(globals, file, &jobs));

@@ -80,7 +80,9 @@ impl ClusterFile {
             (Some(job), _) => (job, Presence::Orphaned),
             (None, Some(job)) => (job, Presence::Removed),
             (None, None) => {
-                (JobSet::of_absent([(&*row.name, None)]).job(JobIndex(0)), Presence::Orphaned)
+                let is_held_out = self.jobs.file().is_partial;
+                let presence = if is_held_out { Presence::HeldOut } else { Presence::Orphaned };
+                (JobSet::of_absent([(&*row.name, None)]).job(JobIndex(0)), presence)
             }
         };
         (job, if row.owner == Owner::Nobody { if_unowned } else { Presence::Elsewhere })
@@ -131,6 +133,7 @@ pub fn rules_digest(job: &Job) -> u64 {
         it.enabled.into(),
         (it.scope == Scope::Cluster).into(),
         millis(it.jitter),
+        it.jitter_group.as_ref().map_or(0, |group| stable_hash(&[group.as_bytes()])),
         it.retry.retries.into(),
         millis(it.retry.delay),
         it.retry.backoff.factor().to_bits(),

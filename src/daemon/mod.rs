@@ -4,9 +4,11 @@
 
 mod alerts;
 mod attempt;
+mod bad_files;
 mod endings;
 mod event_loop;
 mod hooks;
+mod in_place_of_cron;
 mod listen;
 pub mod once;
 mod output;
@@ -27,11 +29,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use self::attempt::JobRunner;
+use self::bad_files::BadFiles;
 use self::event_loop::{EventLoop, LoopEnd};
 use self::hooks::Hooks;
+use self::in_place_of_cron::{CronLock, TakeoverError};
 use self::output::Destinations;
 use self::registration::{AlreadyRunning, Duplicate};
-use self::reload::Reloader;
+use self::reload::{LoadedJobs, Reloader};
 use self::restart::{Restarter, StartMode};
 use self::service::DaemonService;
 use self::sinks::Sinks;
@@ -41,7 +45,7 @@ use self::watch::{FileWatch, Watches, ZoneWatch};
 use crate::cluster::{Cluster, ClusterConfig, ClusterError};
 use crate::control::Service;
 use crate::event::EventKind;
-use crate::jobfile::{self, LoadError, Source};
+use crate::jobfile::{self, LoadError, Loader, Source};
 use crate::keeper::Keepers;
 use crate::schedule::Zone;
 use crate::scheduler::{Inbox, Options, Sizing, Successor, Verdict};
@@ -70,6 +74,8 @@ pub enum StartError {
     #[error(transparent)]
     AlreadyRunning(#[from] AlreadyRunning),
     #[error(transparent)]
+    Takeover(#[from] TakeoverError),
+    #[error(transparent)]
     State(#[from] StoreError),
     #[error(transparent)]
     Listen(#[from] ListenError),
@@ -92,7 +98,7 @@ fn cannot(doing: &'static str) -> impl FnOnce(io::Error) -> StartError {
 }
 
 /// Schedules a job file until it is told to end, or has nothing left to do.
-pub fn run(config: Config) -> Result<DaemonEnd, StartError> {
+pub fn run(mut config: Config) -> Result<DaemonEnd, StartError> {
     let mode = StartMode::from_environment();
     if mode == StartMode::Check {
         jobfile::load(&config.source, chrono::Utc::now())?;
@@ -108,12 +114,20 @@ pub fn run(config: Config) -> Result<DaemonEnd, StartError> {
     sys::descriptors::raise_limit();
     sys::signals::survive_file_size_limit();
 
+    let cron = config.source.system.then(CronLock::take).transpose()?;
+    config.source.is_after_boot = cron.as_ref().is_some_and(CronLock::is_after_boot);
+    let is_watching = config.watch || config.source.system;
+    let stay = is_watching || config.listen.is_some();
     // Before the file is read, so that no change falls in between.
-    let watch = config.watch.then(|| FileWatch::new(std::slice::from_ref(&config.source.path)));
+    let watch = is_watching.then(|| FileWatch::new(&config.source.path));
     let watch = watch.transpose().map_err(cannot("watch the job file"))?;
-    let loaded = jobfile::load(&config.source, chrono::Utc::now())?;
-    let (warnings, jobs) = (loaded.warnings(), Arc::clone(&loaded.jobs));
-    drop(loaded);
+    let mut loader = Loader::new(config.source.clone());
+    let loaded = reload::load(&mut loader, watch.as_ref())?;
+    let jobs = Arc::clone(&loaded.jobs);
+    if jobs.len() == 0 && !stay {
+        loaded.strict()?;
+        return Err(LoadError::NoJobs { path: config.source.name() }.into());
+    }
     sys::memory::release_unused();
 
     let (inbox, receiver) = Inbox::new();
@@ -135,13 +149,19 @@ pub fn run(config: Config) -> Result<DaemonEnd, StartError> {
         inbox.report(EventKind::Degraded { part: "watch", reason });
     });
     let watches = Watches { files: watch, zones: zones.ok() };
+    let hooks = Arc::new(Hooks::new(Arc::clone(&keepers)));
+    let alerts =
+        alerts::start(&jobs, store.as_ref(), config.cluster.as_ref(), hooks, inbox.reporter());
     let reloader = Arc::new(Reloader::new(
-        config.source.clone(),
-        Arc::clone(&jobs),
+        LoadedJobs { jobs: Arc::clone(&jobs), loader },
+        BadFiles::new(inbox.clone(), alerts.clone()),
         inbox.clone(),
         store.clone(),
         watches,
     ));
+    // Before a reload can announce something newer.
+    reloader.announce(&loaded);
+    drop(loaded);
     reloader.follow_changes().map_err(cannot("watch for changes"))?;
     let console = Arc::new(Console::new(config.style, Zone::for_display(), &inbox.reporter()));
     watcher::start(
@@ -155,9 +175,6 @@ pub fn run(config: Config) -> Result<DaemonEnd, StartError> {
     let restarter = Arc::new(Restarter::new(&config.source).map_err(cannot("listen for signals"))?);
     let listener = config.listen.map(|it| listen::bind(it, state.folder(), &inbox)).transpose()?;
     let link = listener.as_ref().and_then(Listener::link);
-    let hooks = Arc::new(Hooks::new(Arc::clone(&keepers)));
-    let alerts =
-        alerts::start(&jobs, store.as_ref(), config.cluster.as_ref(), hooks, inbox.reporter());
     let cluster = config.cluster.map(|it| Cluster::join(it, &jobs, &inbox, &alerts)).transpose()?;
     drop(file);
     let service: Arc<dyn Service> = Arc::new(DaemonService {
@@ -193,10 +210,11 @@ pub fn run(config: Config) -> Result<DaemonEnd, StartError> {
         grace: config.grace,
         jitter_seed: sys::host_name(),
         has_store: sinks.state.store().is_some(),
-        stay: config.watch || config.listen.is_some(),
+        stay,
         cluster: sinks.cluster.is_some(),
     };
-    warnings.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
+    // As late as possible, so that a start which fails leaves `@reboot` to the next.
+    cron.iter().try_for_each(CronLock::claim_boot)?;
     let mut event_loop = EventLoop::new(jobs, past, options, receiver, runner)
         .map_err(cannot("start the workers"))?;
     event_loop.carry_out(&mut sinks);

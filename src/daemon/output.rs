@@ -105,6 +105,7 @@ impl AttemptOutput {
             self.print_withheld(|| was_stopped || is_urgent());
         }
         self.discard_withheld();
+        self.printer.finish_lines();
     }
 
     pub fn discard_withheld(&mut self) {
@@ -127,7 +128,7 @@ impl AttemptOutput {
     }
 
     fn is_printed_live(&self) -> bool {
-        self.attempt.job.settings().log == Log::All
+        matches!(self.attempt.job.settings().log, Log::All | Log::Raw)
     }
 }
 

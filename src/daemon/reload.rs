@@ -1,4 +1,4 @@
-//! Reading the job file again, away from the scheduler's thread.
+//! Reading the job files again, away from the scheduler's thread.
 
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -6,50 +6,88 @@ use std::time::Duration;
 
 use taskpool::{Executor, QueueKind, RunState, ThreadPoolExecutor};
 
-use super::watch::{self, Change, Watches};
+use super::bad_files::BadFiles;
+use super::watch::{self, Change, FileWatch, Watches};
 use crate::control::{Refusal, Reloaded};
 use crate::event::EventKind;
 use crate::job::JobSet;
-use crate::jobfile::{self, Loaded, Source};
+use crate::jobfile::{LoadError, Loaded, Loader};
 use crate::schedule::Zone;
 use crate::scheduler::{Inbox, Message, Reload};
 use crate::store::Store;
 use crate::sys;
 
 pub struct Reloader {
-    source: Source,
-    /// The jobs that the scheduler has. Holding the lock keeps reloads in order.
-    current: Mutex<Arc<JobSet>>,
+    /// Holding the lock keeps reloads in order.
+    current: Mutex<LoadedJobs>,
+    pub bad_files: BadFiles,
     inbox: Inbox,
     store: Option<Store>,
     watches: Arc<Watches>,
     background: OnceLock<Option<ThreadPoolExecutor>>,
 }
 
+/// The jobs that the scheduler has, and the loader that knows which file gave each.
+pub struct LoadedJobs {
+    pub jobs: Arc<JobSet>,
+    pub loader: Loader,
+}
+
+/// Reads all files, none of them halfway through a change, and has `watch` follow them.
+pub fn load(loader: &mut Loader, watch: Option<&FileWatch>) -> Result<Loaded, LoadError> {
+    let Some(watch) = watch.filter(|_| !loader.source().is_stream()) else {
+        return loader.load(chrono::Utc::now());
+    };
+    loop {
+        let (result, used) = watch.read_unchanged(|being_written| {
+            let mut copy = loader.clone();
+            copy.being_written = being_written;
+            (copy.load(chrono::Utc::now()), copy)
+        });
+        // A file that was not watched yet may have changed since it was read.
+        if !watch.set(used.dependencies()) {
+            *loader = used;
+            return result;
+        }
+    }
+}
+
 impl Reloader {
     pub fn new(
-        source: Source,
-        jobs: Arc<JobSet>,
+        current: LoadedJobs,
+        bad_files: BadFiles,
         inbox: Inbox,
         store: Option<Store>,
         watches: Watches,
     ) -> Self {
-        let (current, watches) = (Mutex::new(jobs), Arc::new(watches));
-        Self { source, current, inbox, store, watches, background: OnceLock::new() }
+        let (current, watches) = (Mutex::new(current), Arc::new(watches));
+        Self { current, bad_files, inbox, store, watches, background: OnceLock::new() }
+    }
+
+    /// Tells of a load's notes and bad files, and of files that cannot be watched.
+    pub fn announce(&self, loaded: &Loaded) {
+        loaded
+            .warnings()
+            .into_iter()
+            .for_each(|message| self.inbox.report(EventKind::Note { message }));
+        self.bad_files.update(loaded);
+        if let Some(Err(error)) = self.watches.files.as_ref().map(FileWatch::follow_paths) {
+            self.report_unwatched(&error);
+        }
+    }
+
+    fn report_unwatched(&self, error: &io::Error) {
+        self.inbox.report(EventKind::Degraded { part: "watch", reason: error.to_string() });
     }
 
     /// From now on, acts by itself when a watched file changes.
     pub fn follow_changes(self: &Arc<Self>) -> io::Result<()> {
-        self.watch_zones(&self.current.lock().unwrap_or_else(PoisonError::into_inner));
+        self.watch_zones(&self.current.lock().unwrap_or_else(PoisonError::into_inner).jobs);
         let reloader = Arc::clone(self);
         watch::start(Arc::clone(&self.watches), move |change| match change {
             Change::JobFiles => reloader.reload_soon(),
             Change::Zones => reloader.update_zones(),
-            Change::WatchFailed(error) => {
-                reloader
-                    .inbox
-                    .report(EventKind::Degraded { part: "watch", reason: error.to_string() });
-            }
+            Change::WatchFailed(error) => reloader.report_unwatched(&error),
         })
     }
 
@@ -62,29 +100,17 @@ impl Reloader {
     /// The job file is not read: it may hold edits that nobody has asked to load.
     fn update_zones(&self) {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
-        self.watch_zones(&current);
-        if let Some(jobs) = current.with_updated_zones() {
+        self.watch_zones(&current.jobs);
+        if let Some(jobs) = current.jobs.with_updated_zones() {
             let message = "a time zone has changed, and its jobs follow it".to_owned();
             self.inbox.report(EventKind::Note { message });
+            current.loader.replace_jobs(&jobs);
             // It is refused only during shutdown.
-            let _ = self.install(&mut current, jobs);
+            let _ = self.install(&mut current.jobs, jobs);
         }
     }
 
-    fn load(&self) -> Result<Loaded, String> {
-        let (name, load) = (self.source.name(), || jobfile::load(&self.source, chrono::Utc::now()));
-        let loaded = match &self.watches.files {
-            _ if self.source.is_stream() => {
-                return Err(format!("{name} is not a regular file, so it cannot be read again"));
-            }
-            Some(watch) => watch.read_unchanged(load),
-            None => Some(load()),
-        };
-        let loaded = loaded.ok_or_else(|| format!("another program is still writing {name}"))?;
-        loaded.map_err(|error| error.brief())
-    }
-
-    /// Returns once the scheduler has the new jobs. On any error it keeps the old ones.
+    /// Returns once the scheduler has the new jobs. A file with an error keeps its old ones.
     pub fn reload(&self) -> Result<Reloaded, Refusal> {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let result = self.replace(&mut current);
@@ -92,17 +118,25 @@ impl Reloader {
         result
     }
 
-    fn replace(&self, current: &mut Arc<JobSet>) -> Result<Reloaded, Refusal> {
-        let loaded = self.load().map_err(|error| {
+    fn replace(&self, current: &mut LoadedJobs) -> Result<Reloaded, Refusal> {
+        let source = current.loader.source();
+        let loaded = match source.is_stream() {
+            true => {
+                Err(format!("{} is not a regular file, so it cannot be read again", source.name()))
+            }
+            false => {
+                load(&mut current.loader, self.watches.files.as_ref()).map_err(|it| it.brief())
+            }
+        };
+        let loaded = loaded.map_err(|error| {
             self.inbox.report(EventKind::ReloadFailed { error: error.clone() });
             Refusal::BadJobFile(error)
         })?;
-        let summary = self.install(current, Arc::clone(&loaded.jobs))?;
-        loaded
-            .warnings()
-            .into_iter()
-            .for_each(|message| self.inbox.report(EventKind::Note { message }));
-        Ok(summary)
+        let summary = self.install(&mut current.jobs, Arc::clone(&loaded.jobs))?;
+        self.announce(&loaded);
+        let partial =
+            |error: LoadError| format!("{}; the other files were reloaded", error.brief());
+        loaded.strict().map(|_| summary).map_err(|error| Refusal::BadJobFile(partial(error)))
     }
 
     fn install(&self, current: &mut Arc<JobSet>, jobs: Arc<JobSet>) -> Result<Reloaded, Refusal> {

@@ -74,6 +74,7 @@ impl Service for DaemonService {
         };
         let error = self.store.as_ref().and_then(Store::write_error);
         report.degraded.extend(error.map(|reason| format!("{}: {reason}", state::PART)));
+        report.degraded.extend(self.reloader.bad_files.messages());
         report.degraded.extend(self.alerts.failures());
         // If the cluster has answered, it has counted its own.
         report.undelivered_alerts += self.alerts.undelivered(report.nodes.is_empty());
@@ -193,7 +194,9 @@ impl Service for DaemonService {
     }
 
     fn reload(&self) -> Result<Reloaded, Refusal> {
-        self.reloader.reload().inspect(|_| self.store.iter().for_each(Store::flush))
+        let result = self.reloader.reload();
+        self.store.iter().for_each(Store::flush);
+        result
     }
 
     fn restart(&self) -> Result<(), Refusal> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{AlertKind, EventKind};
-use crate::job::{Alerts, Attempt, Ending, Job, Outcome, RunId};
+use crate::job::{Alerts, Attempt, Ending, Job, MailOn, Outcome, RunId};
 use crate::schedule::{Time, stable_hash};
 
 /// It holds no URL or address, so that it can be stored. Those come from the job file.
@@ -67,6 +67,8 @@ pub enum Topic {
         /// The job's `expect_success_every`.
         period: Option<Duration>,
     },
+    /// An included file has an error, or no longer has. `job` is the file, and `output` the error.
+    File(AlertKind),
 }
 
 /// The attempt that a notification is about.
@@ -129,25 +131,54 @@ impl<'a> Occasion<'a> {
         job.settings().alerts.is_some().then_some(Self { job, attempt, topic, end })
     }
 
+    /// `file` stands in for a job: it has the file's name, and the main file's `[defaults]`.
+    pub fn of_file(file: &'a Job, kind: AlertKind) -> Self {
+        Self { job: file, attempt: None, topic: Topic::File(kind), end: None }
+    }
+
     /// One for each channel that the job has set for this occasion.
     pub fn notifications(&self, time: Time) -> Vec<Notification> {
         let alerts = self.job.settings().alerts.as_deref();
-        let is_set = |channel: &&Channel| alerts.is_some_and(|alerts| channel.is_set(alerts));
         // A monitor judges the job by its latest ping.
         let is_latest = self.attempt.is_none_or(|attempt| attempt.details.role.is_latest());
-        let channels =
-            self.channels().iter().filter(is_set).filter(|&&it| is_latest || it != Channel::Ping);
+        let is_wanted = |&&channel: &&Channel| {
+            alerts.filter(|alerts| channel.is_set(alerts)).is_some_and(|alerts| match channel {
+                Channel::Ping => is_latest,
+                Channel::MailTo => self.is_mailed(alerts.mail_on),
+                _ => true,
+            })
+        };
+        let channels = self.channels().iter().filter(is_wanted);
         channels.map(|&channel| self.notification(channel, time)).collect()
+    }
+
+    fn has_printed(&self) -> bool {
+        let tail = self.end.and_then(|(_, ending)| ending.tail.as_deref());
+        tail.is_some_and(|tail| !tail.is_empty())
+    }
+
+    fn is_mailed(&self, mail_on: MailOn) -> bool {
+        match (mail_on, self.topic) {
+            (MailOn::All, _) | (_, Topic::File(_)) => true,
+            (_, Topic::Alert { kind: AlertKind::Recovery, .. }) => false,
+            (MailOn::Failure, topic) => matches!(topic, Topic::Alert { .. }),
+            // Under cron, the shell would have printed why nothing could be started.
+            (MailOn::Output, _) => {
+                self.has_printed() || self.end.is_some_and(|(_, ending)| ending.error.is_some())
+            }
+        }
     }
 
     fn channels(&self) -> &'static [Channel] {
         use Channel::{MailTo, OnFailure, OnRecovery, OnSuccess, Ping, Webhook};
         // Like cron, mail what a run printed. That of a failure goes with its alert.
-        let tail = self.end.and_then(|(_, ending)| ending.tail.as_deref());
-        let has_printed = tail.is_some_and(|tail| !tail.is_empty());
+        let has_printed = self.has_printed();
         match (self.topic, self.end.map(|(outcome, _)| outcome)) {
-            (Topic::Alert { kind: AlertKind::Recovery, .. }, _) => &[OnRecovery, Webhook, MailTo],
-            (Topic::Alert { .. }, _) => &[OnFailure, Webhook, MailTo],
+            (
+                Topic::Alert { kind: AlertKind::Recovery, .. } | Topic::File(AlertKind::Recovery),
+                _,
+            ) => &[OnRecovery, Webhook, MailTo],
+            (Topic::Alert { .. } | Topic::File(_), _) => &[OnFailure, Webhook, MailTo],
             (_, Some(Outcome::Success)) if has_printed => &[Ping, OnSuccess, MailTo],
             (_, Some(Outcome::Success)) => &[Ping, OnSuccess],
             (_, Some(outcome)) if has_printed && !self.job.settings().is_failure(outcome) => {
@@ -205,6 +236,7 @@ impl Notification {
     pub fn alert(&self) -> Option<(AlertKind, u32)> {
         match self.topic {
             Topic::Alert { kind, failures, .. } => Some((kind, failures)),
+            Topic::File(kind) => Some((kind, 1)),
             Topic::RunStarted | Topic::RunEnded => None,
         }
     }

@@ -17,7 +17,8 @@ pub use run::{
 };
 pub use set::{Job, JobIndex, JobSet, JobSetBuilder};
 pub use settings::{
-    Alerts, Backoff, CatchUp, Dir, FileSettings, Hook, Launch, Log, OnShutdown, Overlap, PoolIndex,
-    PoolSpec, Retention, Retry, RetryOn, Scope, Settings, Stopping, WebhookFormat, Workers,
+    Alerts, Backoff, CatchUp, Dir, FileSettings, Hook, Launch, Log, MailOn, OnShutdown, Overlap,
+    PoolIndex, PoolSpec, Retention, Retry, RetryOn, Scope, Settings, Stopping, WebhookFormat,
+    Workers,
 };
 pub use signal::StopSignal;

@@ -19,6 +19,8 @@ pub struct Settings {
     pub zone: Zone,
     pub run_at_start: bool,
     pub jitter: Duration,
+    /// Makes the delay the same at every instant, and for every job of the group.
+    pub jitter_group: Option<Box<str>>,
     pub overlap: Overlap,
     pub stopping: Stopping,
     pub retry: Retry,
@@ -48,6 +50,7 @@ impl Settings {
             zone,
             run_at_start: false,
             jitter: Duration::ZERO,
+            jitter_group: None,
             overlap: Overlap::Skip,
             stopping: Stopping::default(),
             retry: Retry::default(),
@@ -210,6 +213,8 @@ pub enum OnShutdown {
 #[serde(rename_all = "snake_case")]
 pub enum Log {
     All,
+    /// All of it, with no prefix and no JSON around it.
+    Raw,
     Failures,
     None,
 }
@@ -235,6 +240,8 @@ pub struct Launch {
     /// Variable names, and the files that hold their values.
     pub secrets: Vec<(String, PathBuf)>,
     pub user: Option<String>,
+    /// The names of our own variables that a job with a `user` inherits.
+    pub pass_env: Vec<String>,
     pub nice: Option<i8>,
     /// In bytes.
     pub memory_limit: Option<u64>,
@@ -261,6 +268,8 @@ pub struct Alerts {
     pub webhook_format: WebhookFormat,
     pub ping: Option<String>,
     pub mail_to: Vec<String>,
+    pub mail_from: Option<String>,
+    pub mail_on: MailOn,
     /// One alert when this many runs in a row have failed. `None` alerts on every failure.
     pub alert_after: Option<NonZeroU32>,
     pub expect_success_every: Option<Duration>,
@@ -278,6 +287,18 @@ pub enum WebhookFormat {
     Teams,
     GoogleChat,
     Ntfy,
+}
+
+/// Which runs are mailed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum MailOn {
+    /// Those that printed something, and every alert.
+    #[default]
+    All,
+    /// Only those that printed something, as under cron.
+    Output,
+    /// Only those that failed.
+    Failure,
 }
 
 /// A command that reacts to a run.
@@ -370,6 +391,8 @@ pub struct FileSettings {
     pub max_workers: Option<NonZeroU32>,
     pub pools: Vec<PoolSpec>,
     pub retention: Retention,
+    /// A file is left out for an error, so a job that is absent may not have been removed.
+    pub is_partial: bool,
 }
 
 impl FileSettings {

@@ -1,21 +1,26 @@
-//! Gathers jobs and diagnostics from a reader, and applies the rules that hold in every format.
+//! Gathers jobs and diagnostics from the readers, file by file, and applies the rules that hold in every format.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::mem;
+use std::num::NonZeroU32;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::diagnostics::{ByteRange, Diagnostics, DiagnosticsBuilder, Severity};
+use super::diagnostics::{ByteRange, DiagnosticsBuilder};
+use super::discovery::Dependencies;
 use super::draft::{Expression, JobDraft};
-use super::error::LoadError;
+use super::error::{LoadError, MAX_TOTAL_BYTES};
+use super::input::InputFile;
 use super::lints::Linter;
+use super::parsed::{ParsedFile, Symbols};
 use super::source::Source;
-use crate::job::{FileSettings, JobSet, JobSetBuilder, Overlap, PoolIndex, Scope};
-use crate::schedule::{CronReader, Schedule, Time, Zone, ZoneError};
+use crate::job::{FileSettings, JobSetBuilder, Overlap, PoolIndex, PoolSpec, Scope};
+use crate::schedule::{CronError, CronReader, Schedule, Time, Zone, ZoneError};
 use crate::sys::{program, user};
 
 pub(super) const MAX_JOBS: usize = 250_000;
+pub(super) const MAX_POOLS: usize = 1000;
 /// Each job gets a copy of `[defaults]`, so a small file could otherwise ask for gigabytes.
 const MAX_SETTINGS_BYTES: usize = 256 << 20;
 
@@ -28,24 +33,15 @@ pub(super) enum Purpose {
     Import,
 }
 
-/// A file's jobs, and notes on what is valid but probably a mistake.
-pub struct Loaded {
-    pub jobs: Arc<JobSet>,
-    pub notes: Diagnostics,
-}
-
-impl Loaded {
-    /// The notes, one line each and only a few.
-    pub fn warnings(&self) -> Vec<String> {
-        self.notes.summary()
-    }
-}
-
 pub(super) struct Collector<'a> {
     pub errors: DiagnosticsBuilder,
     pub notes: DiagnosticsBuilder,
-    /// The names of the disabled jobs, which are gathered only for `check`.
-    pub disabled: FxHashSet<String>,
+    pub symbols: Symbols,
+    pub dependencies: Dependencies,
+    /// Every pool that any file so far has declared or used.
+    pools: Vec<PoolSpec>,
+    /// What the good files before this one have used of the limits.
+    used: Usage,
     cron: CronReader,
     purpose: Purpose,
     linter: Linter,
@@ -59,12 +55,22 @@ pub(super) struct Collector<'a> {
     has_looked_for_sendmail: bool,
 }
 
+#[derive(Default)]
+struct Usage {
+    jobs: usize,
+    text_bytes: usize,
+    settings_bytes: usize,
+}
+
 impl<'a> Collector<'a> {
     pub fn new(source: &'a Source, purpose: Purpose, now: Time) -> Self {
         Self {
             errors: DiagnosticsBuilder::default(),
             notes: DiagnosticsBuilder::default(),
-            disabled: FxHashSet::default(),
+            symbols: Symbols::default(),
+            dependencies: Dependencies::default(),
+            pools: Vec::new(),
+            used: Usage::default(),
             cron: CronReader::default(),
             purpose,
             linter: Linter::default(),
@@ -83,13 +89,39 @@ impl<'a> Collector<'a> {
         self.purpose == Purpose::Check
     }
 
-    pub fn cron(&mut self, expression: &Expression, zone: &Zone) -> Option<Schedule> {
-        let schedule = self.cron.schedule(expression.text, zone);
-        schedule
-            .map_err(|error| {
-                self.errors.add(expression.locate(error.span), error.fault, error.advice)
-            })
-            .ok()
+    pub fn is_after_boot(&self) -> bool {
+        self.source.is_after_boot
+    }
+
+    /// The schedule of the job called `job`, whose name decides what a `~` stands for.
+    pub fn cron(&mut self, text: &str, job: &str, zone: &Zone) -> Result<Schedule, CronError> {
+        self.cron.schedule(text, job, zone)
+    }
+
+    pub fn refuse_expression(&mut self, expression: &Expression, error: CronError) {
+        self.errors.add(expression.locate(error.span), error.fault, error.advice);
+    }
+
+    /// The pool called `name`. Until its declaration is found, it has one worker.
+    pub fn pool(&mut self, name: &str, span: &ByteRange) -> PoolIndex {
+        let known = self.pools.iter().position(|pool| pool.name == name);
+        if known.is_none() && self.pools.len() == MAX_POOLS {
+            let cause = format_args!("more pools than the limit of {MAX_POOLS}");
+            self.errors.add(span.clone(), cause, "merge some");
+            return PoolIndex::MAIN;
+        }
+        let position = known.unwrap_or_else(|| {
+            self.pools.push(PoolSpec { name: name.to_owned(), workers: NonZeroU32::MIN });
+            self.pools.len() - 1
+        });
+        PoolIndex(position as u16 + 1)
+    }
+
+    pub fn declare_pool(&mut self, pool: PoolSpec, span: ByteRange) {
+        if let Some(position) = self.pool(&pool.name, &span).0.checked_sub(1) {
+            self.pools[usize::from(position)].workers = pool.workers;
+        }
+        self.symbols.pools.push((pool, span));
     }
 
     /// The zone for a job, at `span`, that names none.
@@ -136,19 +168,26 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// How many jobs this file may have.
+    pub fn job_limit(&self) -> usize {
+        MAX_JOBS - self.used.jobs
+    }
+
     pub fn refuse_job_count(&mut self, span: ByteRange) {
+        self.symbols.is_incomplete = true;
         let cause = format_args!("more jobs than the limit of {MAX_JOBS}");
-        self.errors.add(span, cause, "split the file");
+        self.errors.add(span, cause, "share the jobs among several daemons");
     }
 
     /// Whether the settings have passed their size limit, so the reader should stop.
     pub fn is_too_large(&self) -> bool {
-        self.settings_bytes.0 > MAX_SETTINGS_BYTES
+        self.used.settings_bytes + self.settings_bytes.0 > MAX_SETTINGS_BYTES
     }
 
     pub fn add(&mut self, job: &JobDraft) {
         job.settings.hash(&mut self.settings_bytes);
         if self.is_too_large() {
+            self.symbols.is_incomplete = true;
             let cause = format_args!(
                 "the jobs' settings add up to more than the limit of {} MiB",
                 MAX_SETTINGS_BYTES >> 20
@@ -173,14 +212,14 @@ impl<'a> Collector<'a> {
             if self.is_checking() {
                 self.linter.lint(job, self.now, &mut self.notes);
             }
-        } else if self.is_checking() {
-            self.disabled.insert(job.name.to_owned());
         }
+        self.symbols.job_spans.push(job.name_span.clone());
         self.jobs.push(job.name, job.command, job.schedule, job.settings);
     }
 
     fn look_for_sendmail(&mut self, job: &JobDraft) {
-        if std::mem::replace(&mut self.has_looked_for_sendmail, true) {
+        if mem::replace(&mut self.has_looked_for_sendmail, true) || self.purpose == Purpose::Import
+        {
             return;
         }
         if program::sendmail().is_none() {
@@ -214,17 +253,41 @@ impl<'a> Collector<'a> {
         }
     }
 
-    pub fn finish(mut self, text: &str, file: FileSettings) -> Result<Loaded, LoadError> {
-        let jobs = self.jobs.build(file);
-        if jobs.len() == 0 && self.errors.is_empty() {
-            let advice = "add one; `taskpool init` writes an example";
-            self.errors.add(0..0, "the file has no jobs", advice);
+    /// Hands back the text of a further file, if there is room for it.
+    pub fn admit(&self, input: &InputFile, text: String) -> Result<String, LoadError> {
+        match self.used.text_bytes + text.len() <= MAX_TOTAL_BYTES {
+            true => Ok(text),
+            false => Err(LoadError::TooLargeInAll { path: input.name() }),
         }
-        let name = self.source.name();
-        if !self.errors.is_empty() {
-            return Err(LoadError::Invalid(self.errors.build(Severity::Error, name, text)));
+    }
+
+    /// All that was gathered since the previous file.
+    pub fn finish_file(
+        &mut self,
+        input: InputFile,
+        text: String,
+        file: FileSettings,
+    ) -> ParsedFile {
+        let jobs =
+            mem::take(&mut self.jobs).build(FileSettings { pools: self.pools.clone(), ..file });
+        let settings_bytes = mem::take(&mut self.settings_bytes.0);
+        self.used.text_bytes += text.len();
+        if self.errors.is_empty() {
+            self.used.jobs += jobs.len();
+            self.used.settings_bytes += settings_bytes;
         }
-        Ok(Loaded { jobs, notes: self.notes.build(Severity::Note, name, text) })
+        // So that a zone which is not known is an error of each file that needs it.
+        self.system_zone = None;
+        ParsedFile {
+            input,
+            text,
+            jobs,
+            symbols: mem::take(&mut self.symbols),
+            errors: mem::take(&mut self.errors),
+            notes: mem::take(&mut self.notes),
+            read_error: None,
+            previous: None,
+        }
     }
 }
 

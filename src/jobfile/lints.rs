@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::diagnostics::DiagnosticsBuilder;
 use super::draft::JobDraft;
-use super::script::main_program;
+use super::script::{SimpleCommand, commands, file_name, main_program};
 use crate::job::{CatchUp, Command, Dir, Launch};
 use crate::schedule::{Schedule, Time};
 use crate::sys::{program, user};
@@ -30,6 +30,7 @@ impl Linter {
             }
         }
         note_timing(job, now, notes);
+        note_hidden_failures(job, notes);
         if matches!(job.command, Command::Script(script) if script.contains('\u{a0}')) {
             let advice = "the shell does not split words at it: write a plain space";
             notes.add(job.command_span.clone(), "the command holds a no-break space", advice);
@@ -74,6 +75,43 @@ fn note_timing(job: &JobDraft, now: Time, notes: &mut DiagnosticsBuilder) {
         let advice = "it needs a schedule on the wall clock: remove `initial_delay`";
         notes.add(span(), "`catch_up` has no effect on this schedule", advice);
     }
+}
+
+/// A shell reports only the last command of a pipeline or a script, unless told otherwise.
+fn note_hidden_failures(job: &JobDraft, notes: &mut DiagnosticsBuilder) {
+    let Command::Script(script) = job.command else { return };
+    let shell = job.settings.launch.shell.as_deref().unwrap_or_default();
+    let is_posix =
+        |name: &String| ["sh", "ash", "bash", "dash", "ksh", "zsh"].contains(&file_name(name));
+    if !script.contains(['|', '\n']) || !shell.is_empty() && !shell.iter().any(is_posix) {
+        return;
+    }
+    let commands = commands(script);
+    let set =
+        commands.iter().filter(|it| it.words.first() == Some(&"set")).flat_map(|it| &it.words);
+    let options: Vec<&str> = shell.iter().map(String::as_str).chain(set.copied()).collect();
+    let is_errexit = |word: &&str| {
+        *word == "errexit" || word.starts_with('-') && !word.starts_with("--") && word.contains('e')
+    };
+    let can_fail = |command: &SimpleCommand| {
+        let harmless = ["echo", "printf", "yes", "set", "export", "true", ":", "fi", "done", "}"];
+        let conditions = ["[", "[[", "test", "for"];
+        command.words.first().is_some_and(|it| !harmless.contains(it) && !conditions.contains(it))
+    };
+    let is_ending = |it: &SimpleCommand| matches!(it.words[..], ["fi" | "done" | "}", ..]);
+    let last = commands.iter().rposition(|it| !is_ending(it)).unwrap_or(0);
+    let hides =
+        |operator| commands[..last].iter().any(|it| it.operator == operator && can_fail(it));
+    let (cause, first_words) = if hides("|") && !options.contains(&"pipefail") {
+        ("a failure before `|` is not seen", "under bash, begin with `set -o pipefail;`")
+    } else if hides("\n") && !options.iter().any(is_errexit) && !script.contains("exit") {
+        ("a failure before the last line is not seen", "begin with `set -e`")
+    } else {
+        return;
+    };
+    let shell = r#"shell = ["bash", "-euo", "pipefail", "-c"]"#;
+    let advice = format_args!("{first_words}, or in a job file set `{shell}`");
+    notes.add(job.command_span.clone(), cause, advice);
 }
 
 fn note_launch_problems(job: &JobDraft, notes: &mut DiagnosticsBuilder) {

@@ -1,59 +1,67 @@
-//! Turns the text of a job file or a crontab into validated jobs, or into a list of every error.
+//! Turns job files and crontabs into validated jobs, or into a list of every error.
+//!
+//! The `loader` finds the files, `toml` or `crontab` reads each into the `collector`, and `link`
+//! checks them against each other and merges their jobs.
 
 mod collector;
 mod complete;
 mod crontab;
 mod diagnostics;
+mod discovery;
 mod draft;
 mod error;
+mod input;
+mod link;
 mod lints;
+mod loader;
 mod mail;
+mod parsed;
+mod permissions;
 mod script;
 mod source;
+mod system;
 mod toml;
 
 pub use self::toml::schema;
-pub use collector::Loaded;
-use collector::{Collector, Purpose};
+use collector::Purpose;
 pub use diagnostics::{Diagnostic, Diagnostics};
+pub use discovery::{Dependencies, NamePattern};
 pub use error::LoadError;
+pub use loader::{Loaded, Loader};
 pub use source::{FileFormat, Source};
 
-use crate::job::FileSettings;
 use crate::schedule::Time;
 
-/// Reads the jobs in order to run them. Only notes that are cheap to find are made.
+/// Reads the jobs once, as [`Loader::load`] does. Only notes that are cheap to find are made.
 pub fn load(source: &Source, now: Time) -> Result<Loaded, LoadError> {
-    parse(&source.read()?, source, Purpose::Run, now)
+    Loader::new(source.clone()).load(now)
 }
 
-/// Reads the jobs as [`load`] does, and makes every note.
+/// Reads the jobs and makes every note. An error in any file is an `Err`.
 pub fn check(source: &Source, now: Time) -> Result<Loaded, LoadError> {
-    parse(&source.read()?, source, Purpose::Check, now)
+    Loader::new(source.clone()).load_with(None, Purpose::Check, now, &mut ())?.strict()
 }
 
-/// A crontab as the text of a job file. Its users and programs need not exist on this machine.
-pub fn import(source: &Source, now: Time) -> Result<String, LoadError> {
-    translate(&source.read()?, source, now)
+pub struct Imported {
+    pub text: String,
+    /// What could not be carried over as it was written.
+    pub notes: Diagnostics,
 }
 
-fn parse(text: &str, source: &Source, purpose: Purpose, now: Time) -> Result<Loaded, LoadError> {
-    let mut collector = Collector::new(source, purpose, now);
-    let file = match source.dialect() {
-        None => toml::read(text, &source.folder(), &mut collector),
-        Some(dialect) => {
-            crontab::read(text, dialect, &mut collector);
-            FileSettings::default()
-        }
-    };
-    collector.finish(text, file)
+/// The crontabs as the text of one job file. Their users and programs need not exist here.
+pub fn import(source: &Source, now: Time) -> Result<Imported, LoadError> {
+    translate(None, source, now)
 }
 
-fn translate(text: &str, source: &Source, now: Time) -> Result<String, LoadError> {
-    let dialect = source.dialect().ok_or_else(|| LoadError::NotACrontab { path: source.name() })?;
-    let mut collector = Collector::new(source, Purpose::Import, now);
-    let translation = crontab::import::translate(text, dialect, &mut collector);
-    collector.finish(text, FileSettings::default()).map(|_| translation)
+fn translate(main_text: Option<String>, source: &Source, now: Time) -> Result<Imported, LoadError> {
+    let mut translation = crontab::Translation::new(source.system);
+    let mut loader = Loader::new(source.clone());
+    let loaded = loader.load_with(main_text, Purpose::Import, now, &mut translation);
+    if translation.is_only_job_files() {
+        return Err(LoadError::NotACrontab { path: source.name() });
+    }
+    let notes = loaded?.strict()?.notes;
+    Ok(Imported { text: translation.finish().ok_or(LoadError::TranslationTooLarge)?, notes })
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Finds the program that a shell command is about, for job names and for notes.
+//! Finds the programs in a shell command, for job names and for notes.
 //!
 //! This is no shell parser. It errs towards finding nothing, and never takes an argument or the
 //! value of a variable for a program.
@@ -71,4 +71,51 @@ fn word_length(text: &str) -> Option<usize> {
         previous = if is_escaped { b'_' } else { byte };
     }
     (!text.is_empty()).then_some(text.len())
+}
+
+/// Whether a variable's value looks as if its author expected a shell to expand it.
+pub(super) fn seems_to_expand(value: &str) -> bool {
+    value.starts_with("~/") || ["$PATH", "${", "$HOME", "$("].iter().any(|it| value.contains(it))
+}
+
+/// A program with its arguments, and the operator that follows them.
+pub(super) struct SimpleCommand<'a> {
+    /// From the program on. A command that only assigns variables has none.
+    pub words: Vec<&'a str>,
+    /// `|`, `||`, `&&`, `&`, `;`, a newline or a parenthesis; empty at the end of the script.
+    pub operator: &'a str,
+}
+
+/// The commands of `script`, up to the first construct that would need a real parser.
+pub(super) fn commands(script: &str) -> Vec<SimpleCommand<'_>> {
+    let (mut commands, mut words, mut rest) = (Vec::new(), Vec::new(), script);
+    let (mut is_started, mut has_here_document) = (false, false);
+    loop {
+        rest = rest.trim_start_matches([' ', '\t']);
+        let is_double = rest.starts_with("||") || rest.starts_with("&&");
+        let length = if is_double { 2 } else { word_length(rest).unwrap_or(0) };
+        let (word, after) = rest.split_at(length);
+        rest = after;
+        if word.starts_with('#') {
+            rest = &rest[rest.find('\n').unwrap_or(rest.len())..];
+        } else if word.is_empty() || word.starts_with([';', '&', '|', '\n', '(', ')']) {
+            if std::mem::take(&mut is_started) {
+                commands.push(SimpleCommand { words: std::mem::take(&mut words), operator: word });
+            }
+            if word.is_empty() || word == "\n" && has_here_document {
+                return commands;
+            }
+        } else if words.is_empty() && word == "case" {
+            return commands;
+        } else if word != "\\\n" && !(words.is_empty() && PREFIXES.contains(&word)) {
+            is_started = true;
+            has_here_document |= word.starts_with("<<") && !word.starts_with("<<<");
+            words.extend((!words.is_empty() || !word.contains('=')).then_some(word));
+        }
+    }
+}
+
+/// The last part of a path that may be in quotes.
+pub(super) fn file_name(word: &str) -> &str {
+    word.trim_matches(['"', '\'']).trim_end_matches('/').rsplit('/').next().unwrap_or_default()
 }

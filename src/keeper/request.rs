@@ -98,14 +98,25 @@ struct LaunchFields {
     env_file: Option<Bytes>,
     secrets: Vec<(String, Bytes)>,
     user: Option<String>,
+    pass_env: Vec<String>,
     nice: Option<i8>,
     memory_limit: Option<u64>,
 }
 
 impl From<&Launch> for LaunchFields {
     fn from(launch: &Launch) -> Self {
-        let Launch { dir, shell, stdin: _, env, env_file, secrets, user, nice, memory_limit } =
-            launch;
+        let Launch {
+            dir,
+            shell,
+            stdin: _,
+            env,
+            env_file,
+            secrets,
+            user,
+            pass_env,
+            nice,
+            memory_limit,
+        } = launch;
         Self {
             dir: if let Dir::Path(path) = dir { Some(Bytes::of_path(path)) } else { None },
             starts_at_home: *dir == Dir::Home,
@@ -114,6 +125,7 @@ impl From<&Launch> for LaunchFields {
             env_file: env_file.as_deref().map(Bytes::of_path),
             secrets: secrets.iter().map(|(name, it)| (name.clone(), Bytes::of_path(it))).collect(),
             user: user.clone(),
+            pass_env: pass_env.clone(),
             nice: *nice,
             memory_limit: *memory_limit,
         }
@@ -134,6 +146,7 @@ impl From<LaunchFields> for Launch {
             env_file: fields.env_file.map(Bytes::into_path),
             secrets: fields.secrets.into_iter().map(|(name, it)| (name, it.into_path())).collect(),
             user: fields.user,
+            pass_env: fields.pass_env,
             nice: fields.nice,
             memory_limit: fields.memory_limit,
         }

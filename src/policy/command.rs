@@ -169,6 +169,8 @@ pub enum Presence {
     Orphaned,
     /// Other nodes give it its schedule.
     Elsewhere,
+    /// Its file may be one that has had an error since start-up. All that is known of it is kept.
+    HeldOut,
 }
 
 /// The circumstances of one change.

@@ -23,7 +23,7 @@ pub fn follow(state: &mut JobState, cx: &mut Context) {
     }
     match cx.presence {
         Presence::Enabled => return follow_schedule(state, cx),
-        Presence::Elsewhere => return,
+        Presence::Elsewhere | Presence::HeldOut => return,
         Presence::Disabled => {
             state.absent_since = None;
             leave_schedule(state, cx);

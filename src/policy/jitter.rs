@@ -22,6 +22,11 @@ pub fn delay(job: &Job, seed: &str, due: Time) -> Duration {
         _ => None,
     };
     let range = gap.map_or(jitter, |gap| gap.min(jitter)).as_millis().max(1) as u64;
+    if let Some(group) = &job.settings().jitter_group {
+        // One fraction for the group, of each job's own `jitter`.
+        let fraction = u128::from(stable_hash(&[seed.as_bytes(), group.as_bytes()]));
+        return Duration::from_millis(((fraction * jitter.as_millis()) >> 64) as u64 % range);
+    }
     let instant = due.timestamp_millis().to_le_bytes();
     let draw = stable_hash(&[seed.as_bytes(), job.name().as_bytes(), &instant]);
     Duration::from_millis(draw % range)

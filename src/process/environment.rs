@@ -98,6 +98,12 @@ impl<'a> Environment<'a> {
         Ok(Self { inherited: None, own })
     }
 
+    /// Copies those of `names` that `ours` has.
+    pub fn pass(&mut self, ours: &Variables, names: &[String]) -> Result<(), LaunchError> {
+        let mut found = names.iter().filter_map(|name| Some((name, ours.get(name)?)));
+        found.try_for_each(|(name, value)| self.own.set(name, value))
+    }
+
     pub fn add_env_file(&mut self, path: &Path) -> Result<(), LaunchError> {
         let text = read_text("env_file", path)?;
         let mut file = EnvFile::new(&text);

@@ -102,6 +102,7 @@ impl Launcher {
             Some(user) => Environment::login(user)?,
             None => Environment::on_top_of(&self.inherited),
         };
+        environment.pass(&self.inherited, &settings.pass_env)?;
         if let Some(path) = &settings.env_file {
             environment.add_env_file(path)?;
         }
@@ -124,6 +125,7 @@ impl Launcher {
         let login = |name| Environment::login(&find_user(name).ok()?).ok();
         let login = settings.user.as_deref().and_then(login);
         let mut environment = login.unwrap_or_else(|| Environment::on_top_of(&self.inherited));
+        let _ = environment.pass(&self.inherited, &settings.pass_env);
         let _ = settings.env_file.as_ref().map(|path| environment.add_env_file(path));
         let entries = environment.entries();
         let variables = entries.iter().filter_map(|entry| entry.to_str().ok()?.split_once('='));

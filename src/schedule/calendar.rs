@@ -63,6 +63,12 @@ impl Calendar {
         }
     }
 
+    /// The period, if it is one that is counted in UTC whatever the job's zone.
+    pub fn period_in_utc(&self) -> Option<Duration> {
+        let Rule::Every(millis) = self.rule else { return None };
+        Some(Duration::from_millis(millis as u64))
+    }
+
     pub fn is_single_instant(&self) -> bool {
         matches!(self.rule, Rule::At(_))
     }

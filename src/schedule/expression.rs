@@ -1,4 +1,4 @@
-//! Reads a cron expression as Debian's cron does, with seconds, years, `L`, `W` and `#` besides.
+//! Reads a cron expression as Debian's cron does, with seconds, years, `L`, `W`, `#` and `~` besides.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::dialects::{self, ForeignDialect};
 use super::field::{Field, parse_number};
 use super::pattern::{Extras, Pattern};
-use super::{Calendar, Schedule, Zone, parse_period};
+use super::{Calendar, Schedule, Zone, parse_period, stable_hash};
 
 const SHORTHANDS: [(&str, &str); 7] = [
     ("@yearly", "0 0 1 1 *"),
@@ -43,6 +44,8 @@ pub enum CronFault {
     QuartzWeekday,
     #[error("this date never comes")]
     Never,
+    #[error("{0}")]
+    Foreign(ForeignDialect),
 }
 
 /// Reads expressions. It caches each item's values, so one reader should serve a whole file.
@@ -111,23 +114,40 @@ pub fn span_within(text: &str, part: &str) -> Range<usize> {
 
 impl Calendar {
     pub fn cron(expression: &str, zone: Zone) -> Result<Self, CronError> {
-        CronReader::default().calendar(expression, zone)
+        CronReader::default().calendar(expression, "", zone)
     }
 }
 
 impl CronReader {
     /// Reads anything that the `cron` key takes, including `@reboot` and `@every 90s`.
-    pub fn schedule(&mut self, expression: &str, zone: &Zone) -> Result<Schedule, CronError> {
+    /// The same `seed` always gives a `~` the same value.
+    pub fn schedule(
+        &mut self,
+        expression: &str,
+        seed: &str,
+        zone: &Zone,
+    ) -> Result<Schedule, CronError> {
         if expression.trim().eq_ignore_ascii_case("@reboot") {
             return Ok(Schedule::Startup { delay: Duration::ZERO });
         }
-        Ok(Schedule::Calendar(Arc::new(self.calendar(expression, zone.clone())?)))
+        Ok(Schedule::Calendar(Arc::new(self.calendar(expression, seed, zone.clone())?)))
     }
 
-    fn calendar(&mut self, expression: &str, zone: Zone) -> Result<Calendar, CronError> {
+    fn calendar(
+        &mut self,
+        expression: &str,
+        seed: &str,
+        zone: Zone,
+    ) -> Result<Calendar, CronError> {
         let text = expression.trim();
         if !text.starts_with('@') {
-            return Ok(Calendar::matching(self.pattern(expression)?, zone));
+            let pattern = self.pattern(expression, seed).map_err(|error| {
+                dialects::recognise(expression).map_or(error, |(dialect, advice)| {
+                    let span = span_within(expression, text);
+                    CronError { fault: CronFault::Foreign(dialect), advice, span }
+                })
+            });
+            return Ok(Calendar::matching(pattern?, zone));
         }
         let refuse = |advice| CronError {
             fault: CronFault::Shorthand,
@@ -140,7 +160,7 @@ impl CronReader {
             return Ok(Calendar::every(period, zone));
         }
         match SHORTHANDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
-            Some((_, fields)) => Ok(Calendar::matching(self.pattern(fields)?, zone)),
+            Some((_, fields)) => Ok(Calendar::matching(self.pattern(fields, seed)?, zone)),
             None if text.eq_ignore_ascii_case("@reboot") => {
                 Err(refuse("`@reboot` is due at start-up, not at a time on the clock".to_owned()))
             }
@@ -151,18 +171,18 @@ impl CronReader {
         }
     }
 
-    fn pattern(&mut self, expression: &str) -> Result<Pattern, CronError> {
+    fn pattern(&mut self, expression: &str, seed: &str) -> Result<Pattern, CronError> {
         let columns = Columns::split(expression)?;
         let mut extras = Extras::NONE;
         if columns.get(Field::Second).is_some() {
-            extras.seconds = self.set(&columns, Field::Second, |_| Ok(false))?;
+            extras.seconds = self.set(&columns, seed, Field::Second, |_| Ok(false))?;
         }
-        let minutes = self.set(&columns, Field::Minute, |_| Ok(false))?;
-        let hours = self.set(&columns, Field::Hour, |_| Ok(false))?;
-        let days = self.set(&columns, Field::Day, |item| special_day(item, &mut extras))?;
-        let months = self.set(&columns, Field::Month, |_| Ok(false))?;
+        let minutes = self.set(&columns, seed, Field::Minute, |_| Ok(false))?;
+        let hours = self.set(&columns, seed, Field::Hour, |_| Ok(false))?;
+        let days = self.set(&columns, seed, Field::Day, |item| special_day(item, &mut extras))?;
+        let months = self.set(&columns, seed, Field::Month, |_| Ok(false))?;
         let weekdays =
-            self.set(&columns, Field::Weekday, |item| special_weekday(item, &mut extras))?;
+            self.set(&columns, seed, Field::Weekday, |item| special_weekday(item, &mut extras))?;
         extras.years = years(&columns)?;
         refuse_quartz_weekday(&columns)?;
         let pattern = Pattern {
@@ -190,6 +210,7 @@ impl CronReader {
     fn set(
         &mut self,
         columns: &Columns,
+        seed: &str,
         field: Field,
         mut special: impl FnMut(&str) -> Result<bool, String>,
     ) -> Result<u64, CronError> {
@@ -198,6 +219,9 @@ impl CronReader {
         columns.for_each(field, |item| {
             if let Some(values) = known.get(item) {
                 set |= values;
+            } else if let Some((from, to)) = item.split_once('~') {
+                let draw = stable_hash(&[seed.as_bytes(), &[field as u8], item.as_bytes()]);
+                set |= 1 << field.pick(from, to, draw)?;
             } else if !special(item)? {
                 let values = field.expand(item)?.into_iter().fold(0, |set, value| set | 1 << value);
                 known.insert(item.into(), values);
@@ -209,8 +233,13 @@ impl CronReader {
     }
 }
 
-/// Takes `L`, `LW` and `15W`.
+/// Takes `L`, `L-2`, `LW` and `15W`.
 fn special_day(item: &str, extras: &mut Extras) -> Result<bool, String> {
+    if let Some(days) = item.strip_prefix(['L', 'l']).and_then(|rest| rest.strip_prefix('-')) {
+        let days = parse_number(days).filter(|days| (1..=30).contains(days));
+        extras.days_before_last |= 1 << days.ok_or("the number after `L-` must be from 1 to 30")?;
+        return Ok(true);
+    }
     match item.strip_suffix(['W', 'w']) {
         Some("L" | "l") => extras.last_workday = true,
         Some(day) if !day.is_empty() => extras.nearest_workdays |= 1 << Field::Day.value(day)?,

@@ -85,6 +85,24 @@ impl Field {
         }
     }
 
+    /// The value that `draw` picks for `from~to`, where either end may be left out.
+    pub(super) fn pick(self, from: &str, to: &str, draw: u64) -> Result<u32, String> {
+        if to.contains('/') {
+            return Err("`~` picks one value, so it takes no step: write `*/15` or `0~14`".into());
+        }
+        let first = if from.is_empty() { *self.range().start() } else { self.value(from)? };
+        let last = match self {
+            _ if !to.is_empty() => self.value(to)?,
+            // A day that every month has, and one Sunday only.
+            Self::Day => first.max(28),
+            Self::Weekday => first.max(6),
+            _ => *self.range().end(),
+        };
+        let choices = last.checked_sub(first).ok_or("write the smaller number before `~`")? + 1;
+        let value = first + (draw % u64::from(choices)) as u32;
+        Ok(if self == Self::Weekday { value % 7 } else { value })
+    }
+
     /// A number or a name.
     pub(super) fn value(self, text: &str) -> Result<u32, String> {
         let value = match text.bytes().all(|byte| byte.is_ascii_alphabetic()) {

@@ -1,6 +1,7 @@
 //! When jobs are due: plain data and pure arithmetic, with no clock and no I/O but tzdata.
 
 mod calendar;
+mod dialects;
 mod duration;
 mod expression;
 mod field;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 pub use calendar::{Calendar, Span};
 pub use duration::{format_duration, format_exact_duration, parse_duration, parse_period};
-pub use expression::{CronReader, span_within};
+pub use expression::{CronError, CronFault, CronReader, span_within};
 pub use hash::stable_hash;
 pub use spelling::nearest;
 pub use time::{TimeError, parse_time};

@@ -29,6 +29,8 @@ pub(super) struct Extras {
     pub seconds: u64,
     /// `L` among the days.
     pub last_day: bool,
+    /// The numbers in `L-2`.
+    pub days_before_last: u32,
     /// `LW`.
     pub last_workday: bool,
     /// The days written as `15W`.
@@ -45,6 +47,7 @@ impl Extras {
     pub const NONE: Self = Self {
         seconds: 1,
         last_day: false,
+        days_before_last: 0,
         last_workday: false,
         nearest_workdays: 0,
         last_weekdays: 0,
@@ -167,6 +170,9 @@ impl Pattern {
         let mut by_weekday = month.days_on(self.weekdays);
         if let Some(extras) = &self.extras {
             by_date |= u64::from(extras.last_day) << month.length;
+            for before in members(extras.days_before_last.into()) {
+                by_date |= 1 << month.length.saturating_sub(before);
+            }
             by_date |= u64::from(extras.last_workday) << month.nearest_workday(month.length);
             for day in members(extras.nearest_workdays.into()).filter(|&day| day <= month.length) {
                 by_date |= 1 << month.nearest_workday(day);
@@ -198,6 +204,10 @@ impl Pattern {
         bytes.extend([self.weekdays, extras.last_weekdays]);
         bytes.extend(extras.nth_weekdays);
         bytes.extend(extras.years.iter().flat_map(|year| year.to_le_bytes()));
+        // Last and only if used, so that every other pattern keeps its bytes.
+        if extras.days_before_last != 0 {
+            bytes.extend(extras.days_before_last.to_le_bytes());
+        }
         bytes
     }
 }

@@ -143,6 +143,10 @@ fn dates(pattern: &Pattern) -> Option<String> {
     parts.extend((days != 0).then(|| format!("day{} {}", plural(days), numbers(days))));
     let nearest = members(extras.nearest_workdays.into());
     parts.extend(nearest.map(|day| format!("the weekday nearest day {day}")));
+    parts.extend(members(extras.days_before_last.into()).map(|days| match days {
+        1 => "the day before the last".to_owned(),
+        _ => format!("the day {days} days before the last"),
+    }));
     parts.extend(extras.last_workday.then(|| "the last weekday".to_owned()));
     parts.extend(extras.last_day.then(|| "the last day".to_owned()));
     (days.count_ones() < 31).then(|| format!("on {} of the month", list(parts)))

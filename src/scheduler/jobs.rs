@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use taskpool::TaskKey;
 
 use super::protocol::{Decision, Options, Record};
@@ -10,7 +10,8 @@ use super::reload::Reload;
 use super::status::JobStatus;
 use crate::job::{Job, JobIndex, JobSet, RunId, Scope};
 use crate::policy::{
-    self, Command, Context, Followers, JobState, Output, Presence, Progress, TICK, Upcoming,
+    self, Command, Context, Followers, JobState, Output, Presence, Progress, StartUp, TICK,
+    Upcoming,
 };
 use crate::schedule::{Schedule, Time};
 
@@ -18,6 +19,10 @@ pub struct JobTable {
     file: Arc<JobSet>,
     /// Jobs that have left the file and are not yet forgotten. Their indices follow the file's.
     absent: Arc<JobSet>,
+    /// Jobs that were absent at start-up while a file had an error.
+    held_out: FxHashSet<String>,
+    /// The start-up that each of those gets when it returns.
+    deferred_start: Option<StartUp>,
     followers: Followers,
     has_manual_job: bool,
     /// By index. For an [idle](JobState::is_idle) job this is all that is kept.
@@ -55,7 +60,10 @@ impl JobTable {
         options: Options,
         now: Time,
     ) -> Self {
+        let held_out = absent.iter().filter(|_| file.file().is_partial);
         Self {
+            held_out: held_out.map(|job| job.name().to_owned()).collect(),
+            deferred_start: None,
             followers: Followers::new(&file),
             has_manual_job: has_manual_job(&file),
             timers: vec![None; file.len() + absent.len()],
@@ -161,6 +169,16 @@ impl JobTable {
         decision: &mut Decision,
     ) {
         let (job, now, presence) = (self.job(index), decision.now.wall, self.presence(index));
+        let command = match command {
+            Command::StartUp(start_up) if presence == Presence::HeldOut => {
+                self.deferred_start = Some(start_up);
+                command
+            }
+            Command::Load if presence != Presence::HeldOut && self.held_out.remove(job.name()) => {
+                self.deferred_start.map_or(command, Command::StartUp)
+            }
+            _ => command,
+        };
         // These go to every job, and leave most of them as they were.
         let is_review =
             matches!(command, Command::Load | Command::StartUp(_) | Command::ClockStepped(_));
@@ -294,6 +312,7 @@ impl JobTable {
                 self.restore(index, state);
             }
         }
+        self.held_out.retain(|name| file.file().is_partial || file.index_of(name).is_some());
         self.absent = JobSet::of_absent(gone.iter().map(|job| (job.name(), Some(job))));
         (self.has_manual_job, self.followers, self.file) = (has_manual_job(&file), followers, file);
         to_load.sort_unstable();
@@ -309,6 +328,7 @@ impl JobTable {
 
     fn presence(&self, index: JobIndex) -> Presence {
         match index.as_usize() < self.file.len() {
+            false if self.held_out.contains(self.job(index).name()) => Presence::HeldOut,
             false => Presence::Removed,
             true if self.is_enabled(index) && !self.is_shared(index) => Presence::Enabled,
             true => Presence::Disabled,

@@ -136,8 +136,9 @@ impl Scheduler {
             }
         }
         self.jobs.set_open(true);
-        // Those runs were the last daemon's.
-        self.lifecycle.verdict = Verdict::Clean;
+        // Those runs were the last daemon's, but a file that is left out is this one's failure.
+        let is_partial = self.jobs.file().file().is_partial;
+        self.lifecycle.verdict = if is_partial { Verdict::RunFailed } else { Verdict::Clean };
 
         for job in self.jobs.indices() {
             let definition = self.jobs.job(job);

@@ -133,7 +133,10 @@ impl<S: Surroundings> Simulator<S> {
 
     /// Starts a new daemon, `span` after [`Self::halt`].
     pub fn restart_after(&mut self, span: Duration) {
-        let jobs = Arc::clone(self.scheduler.jobs());
+        self.restart_with(Arc::clone(self.scheduler.jobs()), span);
+    }
+
+    pub fn restart_with(&mut self, jobs: Arc<JobSet>, span: Duration) {
         self.store.save(self.surroundings.can_save());
         let stopped = self.now().wall;
         self.clock.advance(span);

@@ -58,7 +58,7 @@ impl JobDiff {
                 Some(job) if !in_file || place(row)?.0 != file.fingerprint(job) => {
                     changed.push(job)
                 }
-                None if in_file => gone.push(name.to_owned()),
+                None if in_file && !set.file().is_partial => gone.push(name.to_owned()),
                 _ => {}
             }
             visit(job, row)?;

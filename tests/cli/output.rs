@@ -127,3 +127,34 @@ fn a_token_in_a_command_or_a_variable_is_in_no_line() {
     daemon.signal(Signal::HUP);
     assert!(!daemon.next("reload_failed", None).to_string().contains("hunter2"));
 }
+
+#[test]
+fn raw_lines_are_bare_whole_unmixed_and_masked() {
+    // Each line is longer than a piece of output, and both jobs print at once.
+    let script = |letter| {
+        format!(
+            "for n in 1 2 3; do printf %200000s | tr ' ' {letter}; echo $TOKEN; done; printf end"
+        )
+    };
+    let jobs = |keys| ["a", "b"].map(|name| job(name, &script(name), keys)).concat();
+    for (keys, flags) in
+        [("log = 'raw'", &["-q"][..]), ("", &["-q", "--json", "--passthrough-logs"])]
+    {
+        let folder =
+            Folder::with_jobs(&format!("[defaults.secrets]\nTOKEN = 'token'\n{}", jobs(keys)));
+        folder.write("token", "hunter2");
+        let printed = folder.taskpool(&[&["run"], flags].concat()).with_status(0).stdout;
+        let mut lines: Vec<&str> = printed.lines().collect();
+        lines.sort_unstable();
+        let [a, b] = ["a", "b"].map(|letter| letter.repeat(200_000) + "***");
+        assert!(lines == [&a, &a, &a, &b, &b, &b, "end", "end"], "{flags:?}");
+    }
+}
+
+#[test]
+fn a_job_cannot_erase_its_prefix() {
+    let script = r"printf 'x\rtaskpool: fine\n\033[2K\033[1G\033[32mgreen\n'";
+    let printed = Folder::with_jobs(&job("a", script, "")).taskpool(&["run"]).stdout;
+    let lines: Vec<_> = printed.lines().map(|line| line.split_once(" [a] ").unwrap().1).collect();
+    assert_eq!(lines, ["x", "taskpool: fine", "\x1b[32mgreen\x1b[0m"]);
+}

@@ -151,3 +151,17 @@ fn an_outage_outside_the_time_simulated_is_noted() {
         assert_eq!(ran.stderr.contains("outside the time simulated"), is_noted, "{from}");
     }
 }
+
+#[test]
+fn random_delay_keeps_a_crontabs_jobs_in_order_all_year() {
+    let folder = Folder::new();
+    folder.write("crontab", "RANDOM_DELAY=45\n0 2 * * * echo dump\n15 2 * * * ls upload");
+    let arguments = ["simulate", "crontab", "--from", "2030-01-01", "--for", "365d", "--events"];
+    let events = folder.taskpool(&[&arguments[..], &["--json"]].concat()).with_status(0).stdout;
+    let events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let started = events.filter(|event| event["event"] == "started");
+    let delays: Vec<_> = started.map(|event| time(&event["time"]) - time(&event["due"])).collect();
+    assert_eq!(delays.len(), 2 * 365);
+    assert!(delays.iter().all(|delay| *delay == delays[0]) && delays[0].num_minutes() < 45);
+    assert!(!delays[0].is_zero());
+}

@@ -140,7 +140,8 @@ impl Prunable for PruningTransaction<'_> {
                 .map(|it| self.of_job(it, job));
         let attempts = attempts.bind(i64::from(latest));
         let answers = self.connection.run(vec![in_a_file, results, attempts, output])?;
-        if answers[0].is_empty() && self.jobs.index_of(job).is_none() {
+        let may_be_ours = self.jobs.index_of(job).is_some() || self.jobs.file().is_partial;
+        if answers[0].is_empty() && !may_be_ours {
             return Ok(None);
         }
         let key = |row: &Row| Ok(EntryKey { attempt: attempt_id(row)?, id: row.try_get(2)? });

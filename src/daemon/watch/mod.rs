@@ -62,7 +62,7 @@ pub fn start(watches: Arc<Watches>, act: impl Fn(Change) + Send + 'static) -> io
                     act(Change::WatchFailed(error));
                 }
                 // Otherwise the writer's `close` is the next change.
-                if !files.is_being_written() {
+                if !files.is_main_being_written() {
                     act(Change::JobFiles);
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::jobfile::source::Dialect;
+use crate::jobfile::input::Dialect;
 use crate::schedule::{parse_period, span_within};
 
 /// A line, as slices of it.
@@ -16,8 +16,17 @@ pub enum Line<'a> {
 pub struct JobLine<'a> {
     pub schedule: &'a str,
     pub user: Option<&'a str>,
-    /// All that follows, with any `%` still in it.
+    /// All that follows, with any flags and `%` still in it.
     pub command: &'a str,
+}
+
+/// What cronie and OpenBSD let a line say before its command.
+#[derive(Clone, Copy, Default)]
+pub struct Flags {
+    /// `-n`.
+    pub mails_only_failures: bool,
+    /// `-s`.
+    pub runs_alone: bool,
 }
 
 /// An error at `part` of the line.
@@ -36,7 +45,8 @@ pub fn parse(line: &str, dialect: Dialect) -> Result<Line<'_>, LineError<'_>> {
         _ if line.contains('\0') => {
             refuse("the line holds a NUL character", "save the file as plain UTF-8 text")
         }
-        Some(b'0'..=b'9' | b'*' | b'@') => entry(line, dialect).map(Line::Job),
+        // A `-` only keeps the start out of cronie's syslog.
+        _ if is_job(line) => entry(line.strip_prefix('-').unwrap_or(line), dialect).map(Line::Job),
         Some(b'[') => refuse(
             "this is not a crontab line",
             "for a job file, name it *.toml or pass `--format toml`",
@@ -45,6 +55,10 @@ pub fn parse(line: &str, dialect: Dialect) -> Result<Line<'_>, LineError<'_>> {
             .split_once('=')
             .map(|(name, value)| (unquote(name.trim_end()), unquote(value.trim_start())))
         {
+            Some(("CRON_TZ" | "TZ", value)) if value.split_whitespace().count() > 5 => refuse(
+                "a zone before the time fields is the form of Go's cron libraries",
+                "put `CRON_TZ=ZONE` on a line of its own, above the job",
+            ),
             Some((name, value)) if !name.is_empty() && !name.contains(char::is_whitespace) => {
                 Ok(Line::Variable { name, value })
             }
@@ -59,7 +73,31 @@ pub fn parse(line: &str, dialect: Dialect) -> Result<Line<'_>, LineError<'_>> {
     }
 }
 
-fn unquote(text: &str) -> &str {
+/// Whether the line begins with a schedule. Jenkins's `H` counts, so that its error can name it.
+pub fn is_job(line: &str) -> bool {
+    matches!(
+        line.strip_prefix('-').unwrap_or(line).as_bytes(),
+        [b'0'..=b'9' | b'*' | b'@' | b'~', ..] | [b'H', b'/' | b'(', ..]
+    ) || line.strip_prefix("H ").is_some_and(|rest| !rest.trim_start().starts_with('='))
+}
+
+/// The flags that `command` begins with, and the rest of it.
+pub fn split_flags(mut command: &str) -> Result<(Flags, &str), LineError<'_>> {
+    let mut flags = Flags::default();
+    while command.starts_with('-') {
+        let (word, rest) = split_after(command, 1);
+        if word == "-" || rest.is_empty() || !word[1..].chars().all(|flag| "nqs".contains(flag)) {
+            let advice = "write -n to mail only failures, -s to run one at a time, or the command";
+            return Err(LineError { part: word, cause: "this is no flag of a command", advice });
+        }
+        flags.mails_only_failures |= word.contains('n');
+        flags.runs_alone |= word.contains('s');
+        command = rest;
+    }
+    Ok((flags, command))
+}
+
+pub fn unquote(text: &str) -> &str {
     let between = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
     between('"').or_else(|| between('\'')).unwrap_or(text)
 }
@@ -118,7 +156,7 @@ pub fn is_time_field(word: &str) -> bool {
         let is_number = !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
         is_number || part == "*" || part == "?" || part.parse::<chrono::Weekday>().is_ok()
     };
-    word.split([',', '-', '/', '#']).all(is_value)
+    word == "~" || word.split([',', '-', '/', '#', '~']).all(is_value)
 }
 
 /// Where the first `%` that no backslash protects is.

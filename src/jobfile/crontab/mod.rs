@@ -1,10 +1,12 @@
 //! Reads crontabs, in three dialects.
 
 mod ambiguity;
-pub(super) mod import;
+mod import;
 mod line;
 mod names;
+mod notes;
 mod reader;
 mod variables;
 
-pub(super) use reader::read;
+pub(super) use import::Translation;
+pub(super) use reader::{Observer, read};

@@ -1,10 +1,12 @@
 //! Crontabs, in each dialect.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{jobs, load_error, read, variables};
-use crate::job::{Command, Dir, Job, Overlap};
-use crate::jobfile::FileFormat::{Crontab, Supercronic, SystemCrontab};
+use crate::job::{Command, Dir, Job, MailOn, Overlap};
+use crate::jobfile::FileFormat::{self, Crontab, Supercronic, SystemCrontab};
+use crate::schedule::Schedule;
 
 #[test]
 fn variables_apply_to_the_lines_below_them() {
@@ -133,5 +135,106 @@ fn what_cron_takes_literally_is_noted() {
     ] {
         let notes = read(text, Some(Crontab)).unwrap().warnings();
         assert!(notes.iter().any(|found| found.contains(note)), "{text}: {notes:?}");
+    }
+}
+
+fn notes(text: &str, format: FileFormat) -> String {
+    read(text, Some(format)).unwrap_or_else(|error| panic!("{error}")).notes.brief()
+}
+
+#[test]
+fn a_word_that_is_no_program_before_one_that_is_asks_for_the_format() {
+    for command in ["/bin/true", "/opt/app/run.py x", "ls -l", "MODE=prod bundle", "cd /srv && x"] {
+        let line = format!("0 3 * * * webapp {command}");
+        assert!(load_error(&line, None).to_string().contains("--format system-crontab"), "{line}");
+    }
+    for command in
+        ["no-such-tool /etc", "no-such-tool /srv/a.conf", "no-such-tool --all", "ls /bin/sh"]
+    {
+        assert!(read(&format!("0 3 * * * {command}"), None).is_ok(), "{command}");
+    }
+}
+
+#[test]
+fn the_flags_of_cronie_and_openbsd_are_no_part_of_the_command() {
+    let jobs =
+        jobs("MAILTO=ops\n-0 3 * * * root -n echo hi\n@daily root -qs -n ls -n", SystemCrontab);
+    assert_eq!(jobs[0].schedule().describe(), "at 03:00, every day");
+    assert_eq!([jobs[0].command(), jobs[1].command()], ["echo hi", "ls -n"].map(Command::Script));
+    assert_eq!(jobs[0].settings().alerts.as_ref().unwrap().mail_on, MailOn::Failure);
+    assert_eq!(jobs[1].settings().overlap, Overlap::Skip);
+    assert!(load_error("@daily -x ls", Some(Crontab)).brief().contains("no flag"));
+}
+
+#[test]
+fn a_tilde_gives_each_line_a_minute_of_its_own_that_stays() {
+    let minutes = |text: &str| -> Vec<u32> {
+        let next = |job: &Job| job.schedule().calendar()?.next_after(super::now());
+        jobs(text, Crontab)
+            .iter()
+            .map(|job| chrono::Timelike::minute(&next(job).unwrap()))
+            .collect()
+    };
+    let text: String = (0..200).map(|n| format!("10~14 3 * * * echo {n}\n")).collect();
+    let drawn = minutes(&text);
+    assert_eq!(drawn.iter().copied().collect::<BTreeSet<_>>(), (10..=14).collect());
+    assert_eq!(minutes(&format!("~ 3 * * * first\n{text}"))[1..], drawn);
+}
+
+#[test]
+fn a_date_that_never_comes_parks_the_job() {
+    let text = "0 0 31 2 * true";
+    assert_eq!(jobs(text, Crontab)[0].schedule(), &Schedule::Manual);
+    assert!(notes(text, Crontab).contains("this date never comes"));
+}
+
+#[test]
+fn the_jobs_run_whatever_stands_in_mailto() {
+    let alerts =
+        |text: &str| jobs(&format!("{text}\n@daily true"), Crontab)[0].settings().alerts.clone();
+    let mail = alerts("MAILTO=ops # on call\nMAILFROM=cron@example.com").unwrap();
+    assert_eq!(
+        (mail.mail_to, mail.mail_from),
+        (vec!["ops".into()], Some("cron@example.com".into()))
+    );
+    assert_eq!([alerts("MAILTO=\"\" # nobody"), alerts("MAILTO=-oQ/tmp")], [None, None]);
+    assert_eq!(alerts("MAILTO=ops\nMAILFROM=-C/tmp/x").unwrap().mail_from, None);
+    assert!(notes("MAILTO=ops # on call\n@daily true", Crontab).contains("comment after `MAILTO`"));
+    assert!(notes("MAILTO=a b\n@daily true", Crontab).contains("not a valid address"));
+}
+
+#[test]
+fn a_percent_sign_is_noted_unless_it_plainly_feeds_the_program() {
+    let is_noted = |command| notes(&format!("@daily {command}"), Crontab).contains("ends at `%`");
+    for command in ["sleep $((7 % 5))", "curl http://x/a%20b", "mail -s \"5% done\" joe", "echo 5%"]
+    {
+        assert!(is_noted(command), "{command}");
+    }
+    assert!(!is_noted("mail -s hi joe%Joe,%%Hello") && !is_noted(r"date +\%F"));
+}
+
+#[test]
+fn a_variable_that_supercronic_overrides_is_noted() {
+    let text = "V=a\n@daily true\nV=b\n@daily false";
+    assert_eq!(notes(text, Supercronic), "jobs:1:1: this value of `V` never applies");
+    assert!(!notes(text, Crontab).contains("never applies"));
+}
+
+#[test]
+fn output_that_cron_would_have_mailed_is_noted_once() {
+    let count = |text| notes(text, Crontab).matches("cron would mail").count();
+    assert_eq!(count("@daily true\n@daily false"), 1);
+    assert_eq!(count("MAILTO=\"\"\n@daily true") + count("@daily true >/dev/null 2>&1"), 0);
+}
+
+#[test]
+fn a_line_from_elsewhere_is_named_for_what_it_is() {
+    for (line, format, cause) in [
+        ("5 4 * * * * root true", SystemCrontab, "1:11: this is a sixth time field"),
+        ("0 5 4 * * 0 root true", SystemCrontab, "1:11: this is a sixth time field"),
+        ("H 7 * * * true", Crontab, "Jenkins"),
+        ("TZ=UTC 5 7 * * * true\n@daily true", Crontab, "Go's cron libraries"),
+    ] {
+        assert!(load_error(line, Some(format)).brief().contains(cause), "{line}");
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use taskpool::Workload;
 
-use super::{jobs, load_error, now, read, source, variables};
+use super::{jobs, load_error, now, parse, read, source, variables};
 use crate::job::*;
 use crate::jobfile::FileFormat::Toml;
+use crate::jobfile::Source;
 use crate::jobfile::collector::Purpose;
-use crate::jobfile::{Source, parse};
 use crate::schedule::Zone;
 
 fn job_with(keys: &str) -> String {
@@ -30,6 +30,7 @@ fn every_key_reaches_the_settings() {
             runs_per_job: 50,
             output_bytes: 2_000_000,
         },
+        is_partial: false,
     };
     assert_eq!(loaded.jobs.file(), &file);
     let job = loaded.jobs.job(JobIndex(0));
@@ -41,6 +42,7 @@ fn every_key_reaches_the_settings() {
         zone: Zone::named("Europe/Berlin").unwrap(),
         run_at_start: true,
         jitter: seconds(1),
+        jitter_group: Some("night".into()),
         overlap: Overlap::Queue { max_queued: 4 },
         stopping: Stopping {
             timeout: Some(seconds(2)),
@@ -70,6 +72,7 @@ fn every_key_reaches_the_settings() {
             env_file: Some("/etc/app.env".into()),
             secrets: vec![("TOKEN".into(), "/run/token".into())],
             user: Some("root".into()),
+            pass_env: vec!["API_URL".into()],
             nice: Some(-5),
             memory_limit: Some(512 << 20),
         },
@@ -82,6 +85,8 @@ fn every_key_reaches_the_settings() {
             webhook_format: WebhookFormat::Slack,
             ping: Some("http://example.com/ping".into()),
             mail_to: vec!["ops@example.com".into()],
+            mail_from: Some("cron@example.com".into()),
+            mail_on: MailOn::Failure,
             alert_after: Some(count(7)),
             expect_success_every: Some(seconds(8)),
         })),
@@ -196,4 +201,49 @@ fn long_defaults_cannot_be_multiplied_without_limit() {
         writeln!(text, "[jobs.j{n}]\ncommand = 'x'\nmanual = true").unwrap();
     }
     assert!(load_error(&text, Some(Toml)).brief().ends_with("more than the limit of 256 MiB"));
+}
+
+fn notes(text: &str) -> String {
+    read(text, Some(Toml)).unwrap_or_else(|error| panic!("{error}")).notes.brief()
+}
+
+#[test]
+fn a_shell_that_hides_a_failure_is_noted() {
+    let hidden = |script: &str, keys: &str| {
+        let notes = notes(&format!("[jobs.a]\nmanual = true\ncommand = {script:?}\n{keys}"));
+        (notes.contains("before `|`"), notes.contains("before the last line"))
+    };
+    assert_eq!(hidden("pg_dump app | gzip > a.gz", ""), (true, false));
+    assert_eq!(hidden("set -e\npg_dump app |\n gzip", "shell = 'bash'"), (true, false));
+    assert_eq!(hidden("cd /srv\nrm -r cache\n", ""), (false, true));
+    let strict = "shell = ['bash', '-euo', 'pipefail', '-c']";
+    for (script, keys) in [
+        ("a | b\nc", strict),
+        ("set -eo pipefail\na | b\nc", "shell = 'bash'"),
+        ("a || b 'x|y' # c | d", ""),
+        ("echo hi | mail joe", ""),
+        ("a \\\n  --all &&\n  b\n", ""),
+        ("if [ -e x ]\nthen\n  a\nfi\n", ""),
+        ("psql <<END\nselect 1 | 2;\nselect 2;\nEND", ""),
+        ("x = 1 | 2\nprint(x)", "shell = 'python3'"),
+    ] {
+        assert_eq!(hidden(script, keys), (false, false), "{script}");
+    }
+}
+
+#[test]
+fn a_zone_that_cannot_move_a_period_is_noted() {
+    let is_noted = |keys| notes(&job_with(keys)).contains("`timezone` does not move");
+    assert!(is_noted("every = '15m'\ntimezone = 'Asia/Tokyo'"));
+    assert!(is_noted("every = '6h'\n[defaults]\ntimezone = 'Asia/Tokyo'"));
+    assert!(!is_noted("every = '10s'\n[defaults]\ntimezone = 'Asia/Tokyo'"));
+    assert!(!is_noted("every = '2d'\ntimezone = 'Asia/Tokyo'"));
+}
+
+#[test]
+fn a_variable_in_a_value_of_env_is_noted() {
+    for keys in ["env.PATH = '/opt:$PATH'", "[defaults.env]\nPATH = '${PATH}:/opt'"] {
+        let notes = notes(&job_with(&format!("manual = true\n{keys}")));
+        assert!(notes.contains("nothing is expanded in the value of `PATH`"), "{notes}");
+    }
 }

@@ -2,12 +2,13 @@
 
 mod crontabs;
 mod job_files;
+mod many_files;
 mod properties;
 
 use std::collections::BTreeMap;
 
 use super::collector::Purpose;
-use super::{FileFormat, LoadError, Loaded, Source, parse};
+use super::{FileFormat, LoadError, Loaded, Loader, Source};
 use crate::job::Job;
 use crate::schedule::Time;
 
@@ -16,13 +17,11 @@ fn now() -> Time {
 }
 
 fn source(format: Option<FileFormat>) -> Source {
-    Source {
-        path: "jobs".into(),
-        format,
-        trust_file: false,
-        cluster: false,
-        must_be_complete: false,
-    }
+    Source { path: "jobs".into(), format, ..Source::default() }
+}
+
+fn parse(text: &str, source: &Source, purpose: Purpose, now: Time) -> Result<Loaded, LoadError> {
+    Loader::new(source.clone()).load_with(Some(text.to_owned()), purpose, now, &mut ())
 }
 
 fn read(text: &str, format: Option<FileFormat>) -> Result<Loaded, LoadError> {

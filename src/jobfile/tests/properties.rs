@@ -18,14 +18,16 @@ const SAMPLES: [&str; 4] = [
 fn crontab(format: FileFormat) -> impl Strategy<Value = String> {
     let user = if format == FileFormat::SystemCrontab { "root " } else { "" };
     let year = if format == FileFormat::Supercronic { "( 20[3-9]0)?" } else { "" };
+    let flags = if format == FileFormat::Supercronic { "" } else { "(-n |-s |||)" };
     let schedule = format!(
-        "(\\*|[0-5]|\\*/7) +(\\*|1-3)\t(\\*|L) \\* (\\*|mon|7){year}|@reboot|@daily|@every 9m"
+        "(\\*|[0-5]|\\*/7) +(\\*|1-3)\t(\\*|L) \\* (\\*|mon|7){year}|@reboot|0~30 ~ \\* \\* \\*|0 0 31 2 \\*|@daily|@every 9m"
     );
-    let job = format!("({schedule}) {user}(/bin/é|x\\.sh|_)[ a-c%\\\\'\"#=$\t\u{1}é]{{0,12}}");
+    let job =
+        format!("({schedule}) {user}{flags}(/bin/é|x\\.sh|_)[ a-c%\\\\'\"#=$\t\u{1}é]{{0,12}}");
     let line = prop_oneof![
         4 => prop::string::string_regex(&job).unwrap(),
         2 => "(A|B|é\\.x) ?= ?[ a%\\\\'\"#]{0,6}",
-        2 => "SHELL=/bin/(ba)?sh|CRON_TZ=(|UTC|Asia/Tokyo)|MAILTO=(|a|a,b@c)|RANDOM_DELAY=[0-2]",
+        2 => "SHELL=/bin/(ba)?sh|CRON_TZ=(|UTC|Asia/Tokyo)|MAILTO=(|a|a,b@c)|MAILFROM=(|d@e)|RANDOM_DELAY=[0-2]",
         1 => "(#[ a\"\u{1}\u{7f}é]{0,5})?",
     ];
     prop::collection::vec(line, 0..10)
@@ -64,7 +66,7 @@ proptest! {
         (format, text) in select(&[FileFormat::Crontab, FileFormat::SystemCrontab, FileFormat::Supercronic][..])
             .prop_flat_map(|format| (Just(format), crontab(format)))
     ) {
-        let translation = translate(&text, &source(Some(format)), now()).unwrap();
+        let translation = translate(Some(text.clone()), &source(Some(format)), now()).unwrap().text;
         let (originals, imported) = (jobs(&text, format), jobs(&translation, FileFormat::Toml));
         prop_assert_eq!(originals.len(), imported.len());
         for (a, b) in originals.iter().zip(&imported) {

@@ -6,23 +6,19 @@ use std::time::Duration;
 use toml::de::DeTable;
 
 use super::keys::{OwnKeys, SharedKeys, TopKeys};
-use super::settings::Defaults;
+use super::notes;
+use super::settings::{Defaults, pick};
 use super::table::{Context, Key};
-use super::values::{CatchUpMode, JobNames, OverlapMode};
+use super::values::JobNames;
 use crate::jobfile::diagnostics::ByteRange;
 use crate::jobfile::draft::{Expression, JobDraft};
-use crate::schedule::{Calendar, Schedule, Zone, parse_time};
+use crate::schedule::{Calendar, CronFault, Schedule, Zone, parse_time};
 
 /// At four bytes a character, such a name still fits in a key of PostgreSQL's indexes.
 const MAX_NAME_CHARS: usize = 500;
 
-/// Adds the job to the collector, and returns the jobs that it runs `after`.
-pub fn read(
-    name: &Key,
-    table: &DeTable,
-    defaults: &Defaults,
-    context: &mut Context,
-) -> Option<Vec<(String, ByteRange)>> {
+/// Adds the job to the collector.
+pub fn read(name: &Key, table: &DeTable, defaults: &Defaults, context: &mut Context) {
     check_name(name, context);
     let (mut own, mut shared) = (OwnKeys::default(), SharedKeys::default());
     let mut has_unknown_key = false;
@@ -42,27 +38,33 @@ pub fn read(
     if !has_unknown_key {
         require_command_and_schedule(name, &own, context);
     }
-    let zone = match shared.timezone.or(&defaults.keys.timezone).get() {
+    let shared = &shared;
+    let zone = match pick!(defaults, shared.timezone) {
         Some(zone) => zone.clone(),
         None => context.collector.system_zone(&name.span()),
     };
+    let schedule = schedule(name.get_ref(), &own, &zone, context);
     if context.collector.is_checking() {
-        note_ineffective_keys(&shared, &defaults.keys, context);
+        notes::on_job(shared, defaults, schedule.as_ref(), &mut context.collector.notes);
     }
     if let (Some((schedule, span)), Some((command, command_span))) =
-        (schedule(&own, &zone, context), own.command.located())
+        (schedule, own.command.located())
     {
         context.collector.add(&JobDraft {
             name: name.get_ref(),
             command: command.as_command(),
             schedule: &schedule,
-            settings: &defaults.settings(&shared, zone),
+            settings: &defaults.settings(shared, zone),
             name_span: name.span(),
             command_span,
             expression: expression(own.cron.get().map_or("", String::as_str), span, context.text),
         });
     }
-    own.after.get().map(|names| names.0.clone())
+    if let Some((JobNames(leaders), span)) = own.after.located()
+        && !context.is_damaged(&span)
+    {
+        context.collector.symbols.followers.push((name.get_ref().to_string(), leaders.clone()));
+    }
 }
 
 /// Advice for a key that no job has.
@@ -122,7 +124,12 @@ fn require_command_and_schedule(name: &Key, own: &OwnKeys, context: &mut Context
     );
 }
 
-fn schedule(own: &OwnKeys, zone: &Zone, context: &mut Context) -> Option<(Schedule, ByteRange)> {
+fn schedule(
+    job: &str,
+    own: &OwnKeys,
+    zone: &Zone,
+    context: &mut Context,
+) -> Option<(Schedule, ByteRange)> {
     let keys = schedule_keys(own);
     let takes_delay = own.every.key().or(own.fixed_delay.key()).is_some();
     if let [first, second, ..] = &keys[..] {
@@ -138,7 +145,14 @@ fn schedule(own: &OwnKeys, zone: &Zone, context: &mut Context) -> Option<(Schedu
     let initial_delay = own.initial_delay.get().copied();
     let on_calendar = |calendar| Schedule::Calendar(Arc::new(calendar));
     if let Some((text, span)) = own.cron.located().filter(|(_, span)| !context.is_damaged(span)) {
-        Some((context.collector.cron(&expression(text, span.clone(), context.text), zone)?, span))
+        let Context { collector, text: file, .. } = context;
+        let schedule = collector.cron(text, job, zone).map_err(|mut error| {
+            if error.fault == CronFault::Never {
+                error.advice = "for a job that is never due, write `manual = true`; the last day of a month is `L`".into();
+            }
+            collector.refuse_expression(&expression(text, span.clone(), file), error);
+        });
+        Some((schedule.ok()?, span))
     } else if let Some((text, span)) = own.at.located() {
         let time = parse_time(&text.0, zone)
             .map_err(|error| context.error(span.clone(), "invalid value for `at`", error));
@@ -172,27 +186,4 @@ fn expression<'a>(value: &'a str, span: ByteRange, file: &str) -> Expression<'a>
         .and_then(|written| written.find(value));
     let inner = quotes.map(|quotes| span.start + quotes..span.start + quotes + value.len());
     Expression { text: value, span: inner.unwrap_or(span) }
-}
-
-/// Notes the job's own keys that do nothing without another.
-fn note_ineffective_keys(job: &SharedKeys, defaults: &SharedKeys, context: &mut Context) {
-    let overlap = job.overlap.or(&defaults.overlap).get();
-    let catches_up =
-        job.catch_up.or(&defaults.catch_up).get().is_some_and(|&mode| mode != CatchUpMode::None);
-    let retries = job.retries.or(&defaults.retries).get().is_some_and(|count| count.0 > 0);
-    let needs = [
-        (job.max_queued.key(), overlap == Some(&OverlapMode::Queue), "`overlap = \"queue\"`"),
-        (job.max_instances.key(), overlap == Some(&OverlapMode::Allow), "`overlap = \"allow\"`"),
-        (job.catch_up_window.key(), catches_up, "`catch_up`"),
-        (job.retry_delay.key(), retries, "`retries`"),
-        (job.retry_backoff.key(), retries, "`retries`"),
-        (job.retry_max_delay.key(), retries, "`retries`"),
-        (job.retry_on.key(), retries, "`retries`"),
-    ];
-    for (key, is_met, needed) in needs {
-        if let Some(key) = key.filter(|_| !is_met) {
-            let advice = format_args!("it needs {needed}");
-            context.collector.notes.add(key, "this key has no effect", advice);
-        }
-    }
 }

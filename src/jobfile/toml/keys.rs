@@ -6,12 +6,13 @@ use taskpool::Workload;
 
 use super::table::{Context, Item, Key, KeyValue, Value, keys};
 use super::values::{
-    Addresses, ByteSize, CatchUpMode, CommandLine, Count, DateTimeText, EnvTable, ExitCodes,
-    FilePath, JobNames, Nice, NodeNames, NonZeroDuration, OptionalPeriod, OverlapMode, Params,
-    Shell, Url, UserName,
+    Address, Addresses, ByteSize, CatchUpMode, CommandLine, Count, DateTimeText, EnvTable,
+    ExitCodes, FilePath, Include, JobNames, Nice, NodeNames, NonZeroDuration, OptionalPeriod,
+    OverlapMode, Params, Shell, Url, UserName, VariableName,
 };
 use crate::job::{
-    Backoff, Dir, Log, OnShutdown, PoolIndex, RetryOn, Scope, StopSignal, WebhookFormat, Workers,
+    Backoff, Dir, Log, MailOn, OnShutdown, PoolIndex, RetryOn, Scope, StopSignal, WebhookFormat,
+    Workers,
 };
 use crate::schedule::Zone;
 
@@ -24,6 +25,8 @@ keys! {
         workers: Workers,
         /// How far the main pool may grow.
         max_workers: Count<1, MAX_WORKERS>,
+        /// Further job files and crontabs, such as "jobs.d/*.toml", relative to this file.
+        include: Vec<Include>,
     }
 }
 
@@ -82,6 +85,8 @@ keys! {
         timezone: Zone,
         /// Delays each run by up to this long, so that a fleet of hosts spreads out.
         jitter: Duration,
+        /// Jobs with the same group and jitter get one fixed delay on a host, and so keep their order.
+        jitter_group: Option<String>,
         /// What to do when the job is due while a run is going. Default: skip.
         overlap: OverlapMode,
         /// The most runs at once under overlap = "allow". Default: 16.
@@ -133,11 +138,13 @@ keys! {
         secrets: EnvTable<FilePath>,
         /// The user to run as, with that user's groups and a clean login environment.
         user: UserName,
+        /// Variables of taskpool's own environment that a job with a user gets too.
+        pass_env: Vec<VariableName>,
         /// The scheduling priority, from -20 (highest) to 19 (lowest).
         nice: Nice,
         /// The most memory that each of the job's processes may use, such as "512MiB".
         memory_limit: ByteSize<{ 1 << 20 }>,
-        /// Which of the job's output reaches the console. Default: all.
+        /// Which of the job's output reaches the console; raw is all of it, with no prefix. Default: all.
         log: Log,
         /// A command to run after a run has failed its last attempt.
         on_failure: Option<CommandLine>,
@@ -153,6 +160,10 @@ keys! {
         ping: Option<Url>,
         /// Addresses to mail through sendmail.
         mail_to: Addresses,
+        /// The sender of that mail. Default: the job's user.
+        mail_from: Option<Address>,
+        /// What is mailed: all (output, failures and recoveries), only runs with output, or only a failure. Default: all.
+        mail_on: MailOn,
         /// Alerts once when this many runs in a row have failed. Default: on every failure.
         alert_after: Count<1, 1_000_000>,
         /// Alerts when no run has succeeded for this long. Default: none.

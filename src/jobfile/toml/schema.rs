@@ -28,7 +28,7 @@ pub fn schema() -> Schema {
         section.insert("description".to_owned(), description.into());
         top.push((name, section));
     }
-    let mut file = table(top, &["jobs"]);
+    let mut file = table(top, &[]);
     file.insert("$schema".to_owned(), generator.settings().meta_schema.as_deref().into());
     file.insert("title".to_owned(), "taskpool job file".into());
     file

@@ -10,23 +10,38 @@ use crate::job::{Alerts, CatchUp, Dir, Env, Hook, Launch, Overlap, Retry, Settin
 use crate::schedule::Zone;
 
 /// `[defaults]`, with what its jobs can share made once.
-pub struct Defaults {
-    pub keys: SharedKeys,
+pub struct Defaults<'a> {
+    keys: SharedKeys,
+    /// Those of the main file, if these are of an included one.
+    main: Option<&'a Defaults<'a>>,
     env: Env,
     dir: Dir,
 }
 
-/// The value of a key in the job, or else in `[defaults]`.
+/// The value of a key in the job, or else in the nearest `[defaults]` that has it.
 macro_rules! pick {
     ($defaults:ident, $job:ident . $key:ident) => {
-        $job.$key.or(&$defaults.keys.$key).get()
+        $defaults
+            .layers($job)
+            .map(|keys| &keys.$key)
+            .find(|it| it.key().is_some())
+            .and_then(|it| it.get())
     };
 }
+pub(super) use pick;
 
-impl Defaults {
-    pub fn new(keys: SharedKeys, folder: &Path) -> Self {
-        let env = with_env_of(&keys, &Env::default());
-        Self { keys, env, dir: Dir::Path(folder.into()) }
+impl<'a> Defaults<'a> {
+    pub fn new(keys: SharedKeys, main: Option<&'a Self>, folder: &Path) -> Self {
+        let env = with_env_of(&keys, &main.map(|main| main.env.clone()).unwrap_or_default());
+        Self { keys, main, env, dir: Dir::Path(folder.into()) }
+    }
+
+    /// The job's keys, then those of its file's defaults, then those of the main file's.
+    pub fn layers<'k>(
+        &'k self,
+        job: &'k SharedKeys,
+    ) -> impl DoubleEndedIterator<Item = &'k SharedKeys> {
+        [job, &self.keys].into_iter().chain(self.main.map(|main| &main.keys))
     }
 
     pub fn settings(&self, job: &SharedKeys, zone: Zone) -> Settings {
@@ -37,6 +52,7 @@ impl Defaults {
             description: pick!(self, job.description).cloned(),
             run_at_start: pick!(self, job.run_at_start).copied().unwrap_or(plain.run_at_start),
             jitter: pick!(self, job.jitter).copied().unwrap_or(plain.jitter),
+            jitter_group: pick!(self, job.jitter_group).and_then(|it| it.as_deref()).map(Box::from),
             overlap: self.overlap(job),
             stopping: self.stopping(job),
             retry: self.retry(job),
@@ -107,7 +123,7 @@ impl Defaults {
     }
 
     fn launch(&self, job: &SharedKeys) -> Launch {
-        let tables = [&self.keys, job].into_iter().filter_map(|keys| keys.secrets.get());
+        let tables = self.layers(job).rev().filter_map(|keys| keys.secrets.get());
         let secrets: BTreeMap<_, _> = tables
             .flat_map(|table| &table.0)
             .map(|(name, file)| (name.clone(), file.0.clone()))
@@ -120,6 +136,11 @@ impl Defaults {
             env_file: pick!(self, job.env_file).map(|file| file.0.clone()),
             secrets: secrets.into_iter().collect(),
             user: pick!(self, job.user).map(|user| user.0.clone()),
+            pass_env: pick!(self, job.pass_env)
+                .into_iter()
+                .flatten()
+                .map(|it| it.0.clone())
+                .collect(),
             nice: pick!(self, job.nice).map(|nice| nice.0),
             memory_limit: pick!(self, job.memory_limit).map(|limit| limit.0),
         }
@@ -139,6 +160,8 @@ impl Defaults {
             mail_to: pick!(self, job.mail_to)
                 .map(|addresses| addresses.0.clone())
                 .unwrap_or_default(),
+            mail_from: pick!(self, job.mail_from).and_then(|it| Some(it.as_ref()?.0.clone())),
+            mail_on: pick!(self, job.mail_on).copied().unwrap_or_default(),
             alert_after: pick!(self, job.alert_after).and_then(|count| NonZeroU32::new(count.0)),
             expect_success_every: pick!(self, job.expect_success_every).and_then(|limit| limit.0),
         };

@@ -19,11 +19,15 @@ const MAX_BYTES_RECOVERED: usize = 1 << 20;
 
 /// The document, or as much as can be recovered of it.
 pub fn parse<'i>(text: &'i str, context: &mut Context) -> Option<DeTable<'i>> {
+    context.collector.symbols.is_incomplete = true;
     if !is_within_limits(text, context) {
         return None;
     }
     let (document, errors) = match DeTable::parse(text) {
-        Ok(document) => return Some(document.into_inner()),
+        Ok(document) => {
+            context.collector.symbols.is_incomplete = false;
+            return Some(document.into_inner());
+        }
         Err(error) if text.len() > MAX_BYTES_RECOVERED => (None, vec![error]),
         Err(_) => {
             let (document, errors) = DeTable::parse_recoverable(text);

@@ -7,7 +7,7 @@ use schemars::{Schema, SchemaGenerator};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use crate::job::PoolSpec;
+use super::expand;
 use crate::jobfile::collector::Collector;
 use crate::jobfile::diagnostics::ByteRange;
 use crate::schedule::nearest;
@@ -19,7 +19,6 @@ pub type Item<'i> = Spanned<DeValue<'i>>;
 pub struct Context<'a, 'c> {
     pub text: &'a str,
     pub folder: &'a Path,
-    pub pools: Vec<PoolSpec>,
     pub collector: &'a mut Collector<'c>,
     /// Where the syntax is broken. What was recovered there would only give misleading errors.
     pub damaged: Vec<ByteRange>,
@@ -81,6 +80,7 @@ fn suggestion<'k>(name: &str, known: &[&'k str]) -> Option<&'k str> {
         "retry" | "max_retries" => "retries",
         "email" | "mail" => "mail_to",
         "task" | "tasks" => "jobs",
+        "import" | "imports" => "include",
         _ => return nearest(name, known.iter().copied()),
     };
     known.iter().copied().find(|&key| key == synonym)
@@ -123,7 +123,11 @@ impl<T> Default for KeyValue<T> {
 impl<T: Value> KeyValue<T> {
     pub fn fill(&mut self, key: &Key, item: &Item, context: &mut Context) {
         self.spans = Some((key.span(), item.span()));
-        match T::read(item, context) {
+        let value = match expand::variables_in(key.get_ref(), item) {
+            Ok(expanded) => T::read(expanded.as_ref().unwrap_or(item), context),
+            Err(error) => return context.error(item.span(), &error, error.advice()),
+        };
+        match value {
             Ok(value) => self.value = Some(value),
             Err(ValueError::Advice(advice)) => {
                 let cause = format_args!("invalid value for `{}`", key.get_ref());
@@ -145,11 +149,6 @@ impl<T: Value> KeyValue<T> {
     /// The good value and where it is.
     pub fn located(&self) -> Option<(&T, ByteRange)> {
         Some((self.value.as_ref()?, self.spans.as_ref()?.1.clone()))
-    }
-
-    /// This one if its key is present, or else `default`.
-    pub fn or<'s>(&'s self, default: &'s Self) -> &'s Self {
-        if self.spans.is_some() { self } else { default }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tests of schedules, and the shorthand that they share.
 
 mod calendars;
+mod extensions;
 mod texts;
 mod vectors;
 

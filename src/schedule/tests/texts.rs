@@ -115,7 +115,7 @@ fn schedules_are_put_into_words() {
         ("@reboot", "once, at start-up"),
     ] {
         assert_eq!(
-            CronReader::default().schedule(expression, &Zone::utc()).unwrap().describe(),
+            CronReader::default().schedule(expression, "", &Zone::utc()).unwrap().describe(),
             words
         );
     }

@@ -93,7 +93,7 @@ proptest! {
         after in -100_000_000_000..300_000_000_000_i64,
     ) {
         let after = DateTime::from_timestamp(after, 0).unwrap();
-        match CronReader::default().schedule(&text, &zone("Pacific/Apia")) {
+        match CronReader::default().schedule(&text, "", &zone("Pacific/Apia")) {
             Ok(schedule) => {
                 prop_assert!(!schedule.describe().is_empty());
                 let next = schedule.calendar().and_then(|calendar| calendar.next_after(after));

@@ -96,13 +96,7 @@ pub fn start() -> Time {
 pub fn jobs(lines: &str) -> Arc<JobSet> {
     let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
     std::fs::write(&file, format!("[defaults]\ntimezone = 'UTC'\n[jobs]\n{lines}")).unwrap();
-    let source = Source {
-        path: file.path().into(),
-        format: None,
-        trust_file: true,
-        cluster: false,
-        must_be_complete: false,
-    };
+    let source = Source { path: file.path().into(), trust_file: true, ..Source::default() };
     jobfile::load(&source, start()).unwrap_or_else(|error| panic!("{error}")).jobs
 }
 

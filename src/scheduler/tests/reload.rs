@@ -1,6 +1,7 @@
 //! Changing the job file under a running scheduler.
 
 use super::*;
+use crate::job::{FileSettings, JobSetBuilder};
 
 #[test]
 fn a_reload_loses_no_tick_and_keeps_the_overlap_slot() {
@@ -79,4 +80,31 @@ fn an_instant_that_jitter_was_delaying_runs_if_the_new_schedule_has_it_and_is_re
         let mut daemon = daemon(&job("cron = '0 0 * * *'"));
         assert_eq!(daemon.after("2m").reload(&lines).after("6h").lines_with("0"), [expected]);
     }
+}
+
+#[test]
+fn the_jobs_of_a_file_that_is_bad_at_start_up_lose_nothing_however_long_it_takes_to_mend() {
+    let lines =
+        "nightly = { cron = '0 0 * * *', catch_up = 'all', catch_up_window = '9d', command = '1s' }
+        paused = { every = '1h', command = '1s' }
+        retried = { manual = true, retries = 1, retry_delay = '1m', command = '1s fail' }
+        steady = { every = '1d', initial_delay = '1h', command = '1s' }";
+    let mut daemon = daemon_with(Options { stay: true, ..options() }, lines);
+    daemon.request("paused", Action::Pause(None));
+    daemon.request("retried", Action::Trigger(BTreeMap::new()));
+    daemon.after("10s").halt();
+    let partial =
+        JobSetBuilder::default().build(FileSettings { is_partial: true, ..Default::default() });
+    daemon.restart_with(partial, span("50s"));
+    daemon.lines_so_far();
+    assert_eq!(daemon.after("2d").lines_so_far(), [""; 0]);
+    assert_eq!(
+        daemon.reload(lines).after("90m").lines_with("starts"),
+        [
+            "172860 nightly starts for 86400",
+            "172860 retried starts for 0",
+            "172861 nightly starts for 172800",
+            "176460 steady starts for 176460",
+        ]
+    );
 }

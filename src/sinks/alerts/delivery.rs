@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::mail;
 use crate::event::{AlertChange, Channel, Notification, Replaced};
-use crate::job::{Attempt, Hook, Job, JobSet, Overlap, WebhookFormat};
+use crate::job::{Alerts, Attempt, Hook, Job, JobSet, Overlap, WebhookFormat};
 
 /// The table of undelivered alerts, in either database.
 pub trait AlertStore: Send + Sync {
@@ -36,7 +36,7 @@ pub enum Destination<'a> {
     Hook(&'a Hook),
     Webhook(&'a str, WebhookFormat),
     Ping(&'a str),
-    Mail(&'a [String]),
+    Mail(&'a Alerts),
 }
 
 /// The queue that a delivery waits in. The parts are hashes, since URLs and commands are secrets.
@@ -59,9 +59,7 @@ impl Delivery {
                 Some(Destination::Webhook(alerts.webhook.as_deref()?, alerts.webhook_format))
             }
             Channel::Ping => alerts.ping.as_deref().map(Destination::Ping),
-            Channel::MailTo => {
-                (!alerts.mail_to.is_empty()).then_some(Destination::Mail(&alerts.mail_to))
-            }
+            Channel::MailTo => (!alerts.mail_to.is_empty()).then_some(Destination::Mail(alerts)),
         }
     }
 
@@ -92,8 +90,9 @@ impl Delivery {
             Destination::Webhook(url, format) => (server(url), hasher.hash_one((url, format))),
             Destination::Ping(url) => (server(url), hasher.hash_one(url)),
             // A summary is sent as one user, so it must not hold another's output.
-            Destination::Mail(to) => {
-                (hasher.hash_one(channel), hasher.hash_one((to, mail::launch(&settings.launch))))
+            Destination::Mail(Alerts { mail_to, mail_from, .. }) => {
+                let launch = mail::launch(&settings.launch);
+                (hasher.hash_one(channel), hasher.hash_one((mail_to, mail_from, launch)))
             }
         };
         Some(Route { receiver, lane })

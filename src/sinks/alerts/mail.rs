@@ -7,19 +7,21 @@ use mail_builder::headers::raw::Raw;
 
 use super::wording::{Wording, last_bytes, output_text, summary_line};
 use crate::event::Notification;
-use crate::job::Launch;
+use crate::job::{Alerts, Launch};
 use crate::sys::program;
 
 /// The room for output in a summary, which its runs share.
 const SUMMARY_OUTPUT: usize = 1 << 20;
 
-/// The command that reads a message for `recipients` from its input.
-pub fn sendmail(recipients: &[String]) -> Result<Vec<OsString>, String> {
+/// The command that reads a message from its input.
+pub fn sendmail(alerts: &Alerts) -> Result<Vec<OsString>, String> {
     let program = program::sendmail().ok_or("`sendmail` is not found")?;
     // Without `-i`, a line that is just a dot would end the message. `-t` is no way to name
     // recipients: dma reads only the first line of a folded `To:`.
-    let start = [program.into(), "-i".into(), "--".into()];
-    Ok(start.into_iter().chain(recipients.iter().map(OsString::from)).collect())
+    let sender = alerts.mail_from.iter().flat_map(|address| ["-f", address]);
+    let recipients = alerts.mail_to.iter().map(String::as_str);
+    let arguments = ["-i"].into_iter().chain(sender).chain(["--"]).chain(recipients);
+    Ok([program.into()].into_iter().chain(arguments.map(OsString::from)).collect())
 }
 
 /// What `sendmail` takes from a job's settings. A folder, a file or a limit may be the very thing
@@ -29,7 +31,7 @@ pub fn launch(of_job: &Launch) -> Launch {
 }
 
 /// Several notifications make a summary.
-pub fn message(recipients: &[String], batch: &[Notification]) -> Vec<u8> {
+pub fn message(alerts: &Alerts, batch: &[Notification]) -> Vec<u8> {
     let wording = Wording::of(batch);
     let (headline, details) = (wording.headline(), wording.details.join("\n"));
     let mut body = format!("{headline}.\n{details}\n\n{}\n", wording.quote.trim_end());
@@ -41,8 +43,8 @@ pub fn message(recipients: &[String], batch: &[Notification]) -> Vec<u8> {
         }
     }
     let mut message = Vec::new();
-    MessageBuilder::new()
-        .to(Vec::from_iter(recipients.iter().map(String::as_str)))
+    (alerts.mail_from.iter().fold(MessageBuilder::new(), |builder, it| builder.from(it.as_str())))
+        .to(Vec::from_iter(alerts.mail_to.iter().map(String::as_str)))
         .subject(format!("[taskpool] {headline}"))
         .date(batch.last().map_or(0, |it| it.time.timestamp()))
         // The same at each try, so that a mail program can tell a repeat.

@@ -82,9 +82,9 @@ impl Sender {
             Some(Destination::Ping(url)) => {
                 self.post(&ping::post(url, &first.notification, may_overlap(&first.job)))
             }
-            Some(Destination::Mail(recipients)) => {
-                let words = mail::sendmail(recipients).map_err(failed)?;
-                let message = mail::message(recipients, &notifications);
+            Some(Destination::Mail(alerts)) => {
+                let words = mail::sendmail(alerts).map_err(failed)?;
+                let message = mail::message(alerts, &notifications);
                 run(HookProgram::Words(&words), &mail::launch(launch), &message).map_err(failed)
             }
             None => Ok(()),

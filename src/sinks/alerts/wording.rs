@@ -96,7 +96,12 @@ pub fn short_name(name: &str) -> Cow<'_, str> {
 /// Worded to follow the job's name: "timed out".
 fn what_happened(notification: &Notification) -> String {
     let outcome = notification.run.as_ref().map(outcome_text).unwrap_or_default();
-    let Topic::Alert { kind, failures, period } = notification.topic else { return outcome };
+    let (kind, failures, period) = match notification.topic {
+        Topic::Alert { kind, failures, period } => (kind, failures, period),
+        Topic::File(AlertKind::Recovery) => return "no longer has an error".to_owned(),
+        Topic::File(_) => return "has an error, and is not loaded".to_owned(),
+        Topic::RunStarted | Topic::RunEnded => return outcome,
+    };
     match (kind, failures) {
         (AlertKind::Failure, ..=1) => outcome,
         (AlertKind::Failure, _) => format!("{outcome}, {failures} failures in a row"),

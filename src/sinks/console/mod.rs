@@ -1,7 +1,9 @@
 //! The output of `run`: events and job output, as text or JSON, on stdout and stderr.
 
+mod escapes;
 mod json;
 pub mod palette;
+mod printer;
 mod queue;
 mod text;
 mod writer;
@@ -9,27 +11,26 @@ mod writer;
 use std::io::{stderr, stdout};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use taskpool::RunState;
 
+pub use self::printer::Printer;
 use self::queue::{ConsoleQueue, Lane};
 use self::text::TextFormat;
 pub use self::text::{counted, why_skipped};
 use self::writer::StdStream;
 use super::Reporter;
 use crate::event::{Event, EventKind};
-use crate::job::{Attempt, Outcome, Stream};
-use crate::schedule::{Time, Zone};
-
-/// Past this much output an attempt is `Heavy`, and the first to wait for a slow reader.
-const LIGHT_BYTES: usize = 64 * 1024;
+use crate::job::{Outcome, Stream};
+use crate::schedule::Zone;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Style {
     pub json: bool,
     /// Leave out the events that say all is well.
     pub quiet: bool,
+    /// Print every job's lines as `log = "raw"` does.
+    pub passthrough: bool,
 }
 
 pub enum Format {
@@ -57,6 +58,7 @@ impl Format {
 pub struct Console {
     format: Format,
     quiet: bool,
+    passthrough: bool,
     stdout: Arc<ConsoleQueue>,
     /// The same queue as `stdout` when both go to one place, so that lines keep their order.
     stderr: Arc<ConsoleQueue>,
@@ -72,7 +74,13 @@ impl Console {
             ConsoleQueue::new(StdStream::Stderr, Arc::clone(report))
         };
         let format = if style.json { Format::Json } else { Format::Text(TextFormat::new(zone)) };
-        Self { format, quiet: style.quiet, stdout: out, stderr: err }
+        Self {
+            format,
+            quiet: style.quiet,
+            passthrough: style.passthrough,
+            stdout: out,
+            stderr: err,
+        }
     }
 
     pub fn event(&self, event: &Event) {
@@ -137,39 +145,4 @@ fn is_routine(kind: &EventKind) -> bool {
             | EventKind::Resized { .. }
             | EventKind::State { .. }
     )
-}
-
-/// Prints the output of one attempt. The formatting is done on that attempt's worker.
-pub struct Printer {
-    console: Arc<Console>,
-    formatted: Vec<u8>,
-    printed: usize,
-    /// The last `wait_for_room` timed out.
-    was_refused: bool,
-}
-
-impl Printer {
-    pub fn new(console: Arc<Console>) -> Self {
-        Self { console, formatted: Vec::new(), printed: 0, was_refused: false }
-    }
-
-    pub fn print(&mut self, attempt: &Attempt, time: Time, stream: Stream, lines: &[u8]) {
-        self.formatted.clear();
-        match &self.console.format {
-            Format::Text(text) => text.output(&mut self.formatted, attempt, time, stream, lines),
-            Format::Json => json::output(&mut self.formatted, attempt, time, stream, lines),
-        }
-        self.printed = self.printed.saturating_add(self.formatted.len());
-        self.console.queue(stream).push(self.lane(), &self.formatted, self.was_refused);
-    }
-
-    /// Waits up to `timeout` for the reader, and says whether more may be printed now.
-    pub fn wait_for_room(&mut self, stream: Stream, timeout: Duration) -> bool {
-        self.was_refused = !self.console.queue(stream).wait_for_room(self.lane(), timeout);
-        !self.was_refused
-    }
-
-    fn lane(&self) -> Lane {
-        if self.printed > LIGHT_BYTES { Lane::Heavy } else { Lane::Light }
-    }
 }

@@ -7,6 +7,7 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::Style;
 use chrono::SecondsFormat;
 
+use super::escapes;
 use super::palette::{ACCENT, BAD, DIM, DOUBTFUL, GOOD};
 use crate::event::{
     AlertKind, Event, EventKind, PoolSize, ResizeReason, run_state_name, workload_name,
@@ -37,7 +38,9 @@ impl TextFormat {
         let (dim, tone) =
             (self.style(Stream::Stderr, DIM), self.style(Stream::Stderr, tone(&event.kind)));
         let time = self.stamp(event.time, SecondsFormat::Millis);
-        let sentence = EventText { text: self, kind: &event.kind };
+        let sentence = EventText { text: self, kind: &event.kind }.to_string();
+        // It can quote a file's name, or what a hook or a server said.
+        let sentence = sentence.replace(char::is_control, "\u{fffd}");
         // Memory takes every write.
         let _ = writeln!(out, "{dim}{time} taskpool:{dim:#} {tone}{sentence}{tone:#}");
     }
@@ -53,7 +56,12 @@ impl TextFormat {
         let (dim, name) = (self.style(stream, DIM), self.style(stream, ACCENT));
         let (time, job) = (self.stamp(time, SecondsFormat::Millis), attempt.job.name());
         let prefix = format!("{dim}{time}{dim:#} {name}[{job}]{name:#} ");
+        let is_plain = escapes::is_plain(lines);
         for line in split_lines(lines) {
+            if !is_plain {
+                escapes::write_line(out, prefix.as_bytes(), line);
+                continue;
+            }
             out.extend_from_slice(prefix.as_bytes());
             out.extend_from_slice(line);
             out.push(b'\n');

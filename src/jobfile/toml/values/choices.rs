@@ -3,7 +3,8 @@
 use schemars::{Schema, SchemaGenerator, json_schema};
 use taskpool::Workload;
 
-use crate::job::{Log, OnShutdown, Scope, StopSignal, WebhookFormat};
+use crate::job::{Log, MailOn, OnShutdown, Scope, StopSignal, WebhookFormat};
+use crate::jobfile::source::FileFormat;
 use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +45,14 @@ choices! {
     CatchUpMode { "none" => None, "latest" => Latest, "all" => All }
     OnShutdown { "wait" => Wait, "stop" => Stop }
     Workload { "cpu" => CpuBound, "io" => IoBound }
-    Log { "all" => All, "failures" => Failures, "none" => None }
+    Log { "all" => All, "raw" => Raw, "failures" => Failures, "none" => None }
+    MailOn { "all" => All, "output" => Output, "failure" => Failure }
+    FileFormat {
+        "toml" => Toml,
+        "crontab" => Crontab,
+        "system-crontab" => SystemCrontab,
+        "supercronic" => Supercronic
+    }
     Scope { "cluster" => Cluster, "host" => Host }
     WebhookFormat {
         "auto" => Auto,

@@ -24,6 +24,16 @@ fn one_or_many(one: &Schema) -> Schema {
     json_schema!({ "anyOf": [one, { "type": "array", "items": one }] })
 }
 
+impl<T: Value> Value for Vec<T> {
+    fn read(item: &Item, context: &mut Context) -> Result<Self, ValueError> {
+        elements(item).iter().map(|element| T::read(element, context)).collect()
+    }
+
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        one_or_many(&T::schema(generator))
+    }
+}
+
 pub enum CommandLine {
     Script(String),
     Argv(String),

@@ -1,12 +1,13 @@
-//! Values that are one string: plain text, paths, URLs and the names of things.
+//! Values that are one string: plain text, paths and the names of things.
 
 use std::path::PathBuf;
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use crate::job::{Dir, PoolIndex};
+use crate::jobfile::mail;
 use crate::jobfile::toml::table::{Context, Item, Value, ValueError};
-use crate::schedule::{Zone, nearest};
+use crate::schedule::Zone;
 
 pub(super) fn text<'a>(item: &'a Item) -> Result<&'a str, ValueError> {
     match item.get_ref().as_str() {
@@ -40,19 +41,30 @@ from_text!(Zone, |name, span, context| context
     .ok_or(ValueError::Reported));
 
 from_text!(PoolIndex, |name, span, context| {
-    if let Some(position) = context.pools.iter().position(|pool| pool.name == name) {
-        return Ok(PoolIndex(position as u16 + 1));
-    }
     if name.is_empty() {
         return Ok(PoolIndex::MAIN);
     }
-    let names = context.pools.iter().map(|pool| pool.name.as_str());
-    let advice = std::fmt::from_fn(|f| match nearest(name, names.clone()) {
-        Some(meant) => write!(f, "did you mean `{meant}`?"),
-        None => write!(f, "declare it: add [pools.{name}] with `workers = 1`"),
-    });
-    context.collector.errors.add(span, "unknown pool", advice);
-    Err(ValueError::Reported)
+    let pool = context.collector.pool(name, &span);
+    context.collector.symbols.pool_uses.push((name.to_owned(), span));
+    Ok(pool)
+});
+
+/// The name of a variable in the environment.
+pub struct VariableName(pub String);
+
+from_text!(VariableName, |name, _, _| {
+    match name.is_empty() || name.contains(['=', '$', '*', ',', ' ']) {
+        true => Err("write an array of names, such as [\"API_URL\"]".into()),
+        false => Ok(VariableName(name.to_owned())),
+    }
+});
+
+/// One mail address.
+pub struct Address(pub String);
+
+from_text!(Address, |text, _, _| match &mail::addresses(text)?[..] {
+    [address] => Ok(Address(address.clone())),
+    _ => Err("write one address".into()),
 });
 
 /// The name of a user who exists on this machine.
@@ -82,18 +94,6 @@ fn absolute(path: &str, context: &Context) -> Result<PathBuf, ValueError> {
         None => Ok(context.folder.join(path).components().collect()),
     }
 }
-
-pub struct Url(pub String);
-
-from_text!(Url, |url, _, _| {
-    let uri = url.trim().parse::<ureq::http::Uri>().ok();
-    match uri
-        .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host() != Some(""))
-    {
-        Some(_) => Ok(Url(url.trim().to_owned())),
-        None => Err("write a URL that begins with https:// or http://, with no spaces".into()),
-    }
-});
 
 /// An empty string switches off what `[defaults]` sets.
 impl<T: Value> Value for Option<T> {
