@@ -19,7 +19,7 @@ pub struct Watermark(Vec<Time>);
 impl Watermark {
     /// The latest mark that is not in the future.
     pub fn at(&self, now: Time) -> Option<Time> {
-        self.0.iter().copied().filter(|&mark| mark <= now + TOLERANCE).max()
+        self.0.iter().copied().filter(|&mark| is_past(mark, now)).max()
     }
 
     pub(super) fn set(&mut self, time: Time) {
@@ -46,9 +46,14 @@ impl Watermark {
     pub(super) fn forget_future(&mut self, now: Time) {
         let mut follows_a_past_mark = false;
         self.0.retain(|&mark| {
-            let is_past = mark <= now + TOLERANCE;
+            let is_past = is_past(mark, now);
             follows_a_past_mark |= is_past;
             is_past || !follows_a_past_mark
         });
     }
+}
+
+/// The first test spares nearly every call the date arithmetic.
+fn is_past(mark: Time, now: Time) -> bool {
+    mark <= now || mark <= now + TOLERANCE
 }

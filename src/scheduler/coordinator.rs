@@ -413,7 +413,7 @@ impl Scheduler {
         let Some(execution) = self.attempts.remove(run, &self.decision) else { return };
         let outcome = judge(&execution.attempt, &ending, stopped_as);
         if execution.slot.pool == PoolId::MAIN {
-            self.main_pool.note_end(ending.cpu, self.pools.get(PoolId::MAIN).busy(), now.elapsed);
+            self.main_pool.note_end(&ending, self.pools.get(PoolId::MAIN).busy(), now.elapsed);
         }
         let fair_time = self.pools.vacate(run, &execution.slot, now.elapsed);
         let end = AttemptEnd {

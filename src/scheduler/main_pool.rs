@@ -12,7 +12,7 @@ use super::sizing::Sizing;
 use super::timers::Timer;
 use super::workload::{Evidence, WorkloadStats};
 use crate::event::{EventKind, PoolSize, ResizeReason};
-use crate::job::{JobIndex, JobSet};
+use crate::job::{Ending, JobIndex, JobSet};
 use crate::policy::Usage;
 use crate::schedule::Time;
 
@@ -21,7 +21,8 @@ use crate::schedule::Time;
 const LONG_RUN: Duration = Duration::from_millis(40);
 /// While no worker comes free, the pool doubles this often.
 const GROWTH_STEP: Duration = Duration::from_millis(8);
-/// Short runs that keep the CPUs less busy than this are mostly waiting, so more can go at once.
+/// Short runs that mostly wait may go in such numbers that they keep the CPUs this busy. The rest is
+/// for starting them, and for other jobs.
 const BUSY_CPUS: f64 = 0.5;
 /// The most that the pool grows by, for that reason, in one step.
 const MAX_GROWTH: f64 = 16.0;
@@ -46,9 +47,10 @@ pub struct MainPool {
 
 #[derive(Clone, Copy)]
 struct Demand {
-    /// Since when the CPU time of finished runs has been added up, and its sum.
+    /// Since when the times of finished runs have been added up, and their sums.
     since: Duration,
     cpu: Duration,
+    wall: Duration,
     /// The size at which runs like those would keep the CPUs busy.
     workers: u32,
 }
@@ -115,22 +117,21 @@ impl MainPool {
     }
 
     pub fn note_demand(&mut self, are_runs_waiting: bool, now: Duration) {
-        let new = Demand { since: now, cpu: Duration::ZERO, workers: 0 };
+        let new = Demand { since: now, cpu: Duration::ZERO, wall: Duration::ZERO, workers: 0 };
         self.demand = are_runs_waiting.then(|| self.demand.unwrap_or(new));
     }
 
     /// Takes in an attempt that has ended, while `busy` were going.
-    pub fn note_end(&mut self, cpu: Duration, busy: u32, now: Duration) {
+    pub fn note_end(&mut self, ending: &Ending, busy: u32, now: Duration) {
         let Some(demand) = &mut self.demand else { return };
-        demand.cpu += cpu;
-        let span = now.saturating_sub(demand.since);
-        if span >= LONG_RUN {
-            let load = demand.cpu.div_duration_f64(span) / f64::from(self.sizing.cpus);
-            if load < BUSY_CPUS {
-                let wanted = f64::from(busy) * (1.0 / load).min(MAX_GROWTH);
-                demand.workers = demand.workers.max(wanted as u32);
-            }
-            (demand.since, demand.cpu) = (now, Duration::ZERO);
+        demand.cpu += ending.cpu;
+        // A longer run may only have been waiting for a CPU, which must not lead to more runs.
+        demand.wall += ending.duration.min(LONG_RUN);
+        if now.saturating_sub(demand.since) >= LONG_RUN {
+            let runs_per_cpu = demand.wall.div_duration_f64(demand.cpu);
+            let wanted = runs_per_cpu * f64::from(self.sizing.cpus) * BUSY_CPUS;
+            let workers = wanted.min(f64::from(busy) * MAX_GROWTH) as u32;
+            *demand = Demand { since: now, cpu: Duration::ZERO, wall: Duration::ZERO, workers };
         }
     }
 

@@ -30,7 +30,7 @@ const START: &str = "2027-03-01T00:00:00Z";
 pub const TRIGGER: Action = Action::Trigger(BTreeMap::new());
 
 /// Plays each job as its command says: a duration, then any of `fail` (always), `fail-N` (the first
-/// N attempts of all), `fail@N` (its first run for second N), `stubborn`, `cpu`, and `random`, which draws a shorter time and an outcome.
+/// N attempts of all), `fail@N` (its first run for second N), `stubborn`, `cpu`, `light` (4% of a CPU), and `random`, which draws a shorter time and an outcome.
 #[derive(Default)]
 pub struct FakeJobs {
     pub events: Vec<Event>,
@@ -63,7 +63,10 @@ impl Surroundings for FakeJobs {
             duration: draw.map_or(longest, |it| {
                 Duration::from_micros(1 + (it >> 8) % longest.as_micros() as u64)
             }),
-            cpu_share: if words.contains(&"cpu") { 1.0 } else { 0.0 },
+            cpu_share: match words.last() {
+                Some(&"light") => 0.04,
+                _ => f64::from(words.contains(&"cpu")),
+            },
             exit_code: fails.into(),
             ignores_stop: words.contains(&"stubborn"),
         }

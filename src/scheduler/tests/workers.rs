@@ -151,3 +151,10 @@ fn a_pool_that_grows_again_and_again_says_so_once() {
     let mut daemon = daemon(&(0..6).map(job).collect::<String>());
     assert_eq!(daemon.after("1m").lines_with("resized"), ["0.04 resized 6"]);
 }
+
+#[test]
+fn the_pool_grows_for_short_runs_only_while_they_leave_cpu_to_spare() {
+    // 25 such runs use half of the two CPUs.
+    let (_, peak) = wait_and_peak(daemon(&many(1000, "command = '30ms light'")).after("1m"));
+    assert!((24..=25).contains(&peak), "{peak}");
+}
