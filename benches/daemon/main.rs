@@ -10,6 +10,7 @@ mod figures;
 mod harness;
 mod history;
 mod idle;
+mod keepers;
 mod loading;
 mod once;
 mod output;
@@ -29,6 +30,7 @@ const SECTIONS: &[Section] = &[
     ("crowd", crowd::run),
     ("output", output::run),
     ("idle", idle::run),
+    ("keepers", keepers::run),
     ("loading", loading::run),
     ("commands", commands::run),
     ("history", history::run),
