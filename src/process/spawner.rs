@@ -75,6 +75,8 @@ impl Spawner<'_> {
             environment: &self.environment.entries(),
             stdio: self.stdio,
             new_session: self.new_session,
+            // Only `once` passes its own streams on, and it reports no peak.
+            shares_memory: self.stdio.is_none(),
             nice: self.settings.nice,
             identity: self.identity,
             dir: dir.as_deref(),

@@ -27,6 +27,8 @@ pub struct Spawn<'a> {
     /// them the indifference to a hang-up that `nohup` may have given us.
     pub stdio: Option<[BorrowedFd<'a>; 3]>,
     pub new_session: bool,
+    /// Faster, but the child's peak memory then includes ours. Not with an `identity`.
+    pub shares_memory: bool,
     pub nice: Option<i8>,
     /// Only for a process with no other threads: the C library would wait for them to change too.
     pub identity: Option<&'a Identity>,
@@ -121,11 +123,14 @@ impl Spawn<'_> {
         let mut stack = MaybeUninit::<[u128; STACK_BYTES / 16]>::uninit();
         // Our handlers must not run in the child.
         let mask = SignalSet::full().block();
-        // SAFETY: the child gets a copy of our memory, so `child` and the stack stay valid for it.
+        let shares_memory = self.shares_memory && self.identity.is_none();
+        let flags = if shares_memory { libc::CLONE_VM | libc::CLONE_VFORK } else { 0 };
+        // SAFETY: the child gets a copy of our memory, or else this thread sleeps until the `exec`,
+        // so `child` and the stack stay valid for it. It writes only to that stack and to `errno`.
         // Unlike `fork`, `clone` leaves the C library's state alone, and so copies fewer pages.
         let pid = unsafe {
             let (top, child) = (stack.as_mut_ptr().add(1), &raw const child);
-            libc::clone(run_child, top.cast(), libc::SIGCHLD, child.cast_mut().cast())
+            libc::clone(run_child, top.cast(), flags | libc::SIGCHLD, child.cast_mut().cast())
         };
         let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error);
         mask.block_only();

@@ -57,7 +57,7 @@ fn no_run_or_line_is_lost_or_doubled_however_the_daemon_is_killed_or_restarted()
 }
 
 #[test]
-#[ignore = "takes five minutes"]
+#[ignore = "takes up to ten minutes"]
 fn nor_after_a_thousand_times() {
     crash_and_audit(1000);
 }
