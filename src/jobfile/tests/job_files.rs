@@ -247,3 +247,14 @@ fn a_variable_in_a_value_of_env_is_noted() {
         assert!(notes.contains("nothing is expanded in the value of `PATH`"), "{notes}");
     }
 }
+
+#[test]
+fn overlapping_runs_that_use_the_watermark_are_noted() {
+    let is_noted = |overlap, variable| {
+        let job =
+            format!("[jobs.a]\nevery = '1m'\noverlap = '{overlap}'\ncommand = 'echo ${variable}'");
+        notes(&job).contains("get the same watermark")
+    };
+    assert!(is_noted("allow", "TASKPOOL_LAST_SUCCESS_DUE"));
+    assert!(!is_noted("allow", "TASKPOOL_DUE") && !is_noted("queue", "TASKPOOL_LAST_SUCCESS_DUE"));
+}

@@ -45,7 +45,7 @@ pub fn read(name: &Key, table: &DeTable, defaults: &Defaults, context: &mut Cont
     };
     let schedule = schedule(name.get_ref(), &own, &zone, context);
     if context.collector.is_checking() {
-        notes::on_job(shared, defaults, schedule.as_ref(), &mut context.collector.notes);
+        notes::on_job(&own, shared, defaults, schedule.as_ref(), &mut context.collector.notes);
     }
     if let (Some((schedule, span)), Some((command, command_span))) =
         (schedule, own.command.located())

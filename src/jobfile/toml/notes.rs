@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::keys::SharedKeys;
+use super::keys::{OwnKeys, SharedKeys};
 use super::settings::{Defaults, pick};
 use super::values::{CatchUpMode, OverlapMode};
 use crate::jobfile::diagnostics::{ByteRange, DiagnosticsBuilder};
@@ -10,6 +10,7 @@ use crate::jobfile::script::seems_to_expand;
 use crate::schedule::Schedule;
 
 pub fn on_job(
+    own: &OwnKeys,
     job: &SharedKeys,
     defaults: &Defaults,
     schedule: Option<&(Schedule, ByteRange)>,
@@ -17,6 +18,13 @@ pub fn on_job(
 ) {
     on_ineffective_keys(job, defaults, notes);
     on_env(job, notes);
+    if let Some((command, span)) = own.command.located()
+        && command.as_command().text().contains("TASKPOOL_LAST_SUCCESS_DUE")
+        && pick!(defaults, job.overlap) == Some(&OverlapMode::Allow)
+    {
+        let cause = "under `overlap = \"allow\"`, runs that overlap get the same watermark, and the same rows";
+        notes.add(span, cause, "leave `overlap` out, or write `overlap = \"queue\"`");
+    }
     if let Some((schedule, span)) = schedule {
         on_ignored_zone(job, defaults, schedule, span, notes);
     }
