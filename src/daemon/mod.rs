@@ -9,6 +9,7 @@ mod endings;
 mod event_loop;
 mod hooks;
 mod in_place_of_cron;
+mod limits;
 mod listen;
 pub mod once;
 mod output;
@@ -33,6 +34,7 @@ use self::bad_files::BadFiles;
 use self::event_loop::{EventLoop, LoopEnd};
 use self::hooks::Hooks;
 use self::in_place_of_cron::{CronLock, TakeoverError};
+use self::limits::UnenforcedLimits;
 use self::output::Destinations;
 use self::registration::{AlreadyRunning, Duplicate};
 use self::reload::{LoadedJobs, Reloader};
@@ -47,6 +49,7 @@ use crate::control::Service;
 use crate::event::EventKind;
 use crate::jobfile::{self, LoadError, Loader, Source};
 use crate::keeper::Keepers;
+use crate::process::DelegatedCgroup;
 use crate::schedule::Zone;
 use crate::scheduler::{Inbox, Options, Sizing, Successor, Verdict};
 use crate::sinks::console::{Console, Style};
@@ -142,7 +145,9 @@ pub fn run(mut config: Config) -> Result<DaemonEnd, StartError> {
     note.into_iter().for_each(|message| inbox.report(EventKind::Note { message }));
     let file = StoredFile { jobs: Arc::clone(&jobs), is_cluster: config.cluster.is_some() };
     let (mut state, mut past) = State::open(&config.state, &config.source.path, &file, &inbox)?;
-    let keepers = Keepers::new(state.folder());
+    let cgroup = DelegatedCgroup::claim();
+    let unenforced = UnenforcedLimits::new(&cgroup);
+    let keepers = Keepers::new(state.folder(), cgroup.ok());
     let store = state.store().cloned();
     let zones = ZoneWatch::new().inspect_err(|error| {
         let reason = format!("{error}; a change of time zone needs a reload");
@@ -158,6 +163,7 @@ pub fn run(mut config: Config) -> Result<DaemonEnd, StartError> {
         inbox.clone(),
         store.clone(),
         watches,
+        unenforced,
     ));
     // Before a reload can announce something newer.
     reloader.announce(&loaded);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use taskpool::{Executor, QueueKind, RunState, ThreadPoolExecutor};
 
 use super::bad_files::BadFiles;
+use super::limits::UnenforcedLimits;
 use super::watch::{self, Change, FileWatch, Watches};
 use crate::control::{Refusal, Reloaded};
 use crate::event::EventKind;
@@ -24,6 +25,7 @@ pub struct Reloader {
     inbox: Inbox,
     store: Option<Store>,
     watches: Arc<Watches>,
+    unenforced: UnenforcedLimits,
     background: OnceLock<Option<ThreadPoolExecutor>>,
 }
 
@@ -59,9 +61,10 @@ impl Reloader {
         inbox: Inbox,
         store: Option<Store>,
         watches: Watches,
+        unenforced: UnenforcedLimits,
     ) -> Self {
         let (current, watches) = (Mutex::new(current), Arc::new(watches));
-        Self { current, bad_files, inbox, store, watches, background: OnceLock::new() }
+        Self { current, bad_files, inbox, store, watches, unenforced, background: OnceLock::new() }
     }
 
     /// Tells of a load's notes and bad files, and of files that cannot be watched.
@@ -70,6 +73,7 @@ impl Reloader {
             .warnings()
             .into_iter()
             .for_each(|message| self.inbox.report(EventKind::Note { message }));
+        self.unenforced.report(&loaded.jobs, &self.inbox);
         self.bad_files.update(loaded);
         if let Some(Err(error)) = self.watches.files.as_ref().map(FileWatch::follow_paths) {
             self.report_unwatched(&error);

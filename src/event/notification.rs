@@ -83,6 +83,7 @@ pub struct RunFacts {
     pub duration: Duration,
     /// Why nothing was started.
     pub error: Option<String>,
+    pub kill_cause: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,9 +198,10 @@ impl<'a> Occasion<'a> {
             outcome,
             exit_code: ending.and_then(|it| it.exit_code),
             duration: ending.map(|it| it.duration).unwrap_or_default(),
-            error: ending.and_then(|it| it.error.clone()),
+            error: ending.and_then(Ending::start_error).map(String::from),
+            kill_cause: ending.and_then(Ending::kill_cause).map(String::from),
         });
-        let output = match ending.filter(|it| it.error.is_none()) {
+        let output = match ending.filter(|it| it.start_error().is_none()) {
             Some(ending) => ending.tail.clone(),
             None => Some(Arc::default()),
         };

@@ -180,12 +180,24 @@ pub struct Ending {
     /// How often the run had to give up a CPU that it still wanted.
     #[serde(skip)]
     pub preemptions: u64,
-    /// Why nothing was started.
+    /// Why nothing was started, or why the system killed it. Either makes the attempt a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// The end of the output, credentials masked. Kept only for jobs that have alert settings.
     #[serde(skip)]
     pub tail: Option<Arc<[u8]>>,
+}
+
+impl Ending {
+    /// The [`Self::error`] of an attempt that never ran.
+    pub fn start_error(&self) -> Option<&str> {
+        self.error.as_deref().filter(|_| self.duration.is_zero())
+    }
+
+    /// The [`Self::error`] of one that did, such as "killed for exceeding its `memory_limit`".
+    pub fn kill_cause(&self) -> Option<&str> {
+        self.error.as_deref().filter(|_| !self.duration.is_zero())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

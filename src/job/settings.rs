@@ -245,6 +245,8 @@ pub struct Launch {
     pub nice: Option<i8>,
     /// In bytes.
     pub memory_limit: Option<u64>,
+    /// In thousandths of a CPU.
+    pub cpu_limit: Option<u32>,
 }
 
 /// The folder that a job starts in.

@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
     descriptors::close_inherited();
     // Otherwise it is named after `/proc/self/exe`. Only `ps` and its like would notice.
     let _ = rustix::thread::set_name(NAME);
-    let launcher = Launcher::new();
+    let mut launcher = Launcher::new();
     while let Some(socket) = receive_socket() {
         let socket = UnixStream::from(socket);
         match children::fork() {
@@ -75,7 +75,7 @@ pub fn main() -> ExitCode {
             Ok(Forked::Child) => {
                 // With the server's socket held open here, the daemon would not see the server die.
                 let closed = dup2_stdin(stdout()).map_err(io::Error::from);
-                let served = closed.and_then(|()| serve::run(socket, &launcher));
+                let served = closed.and_then(|()| serve::run(socket, &mut launcher));
                 return if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
             }
             Err(error) => {

@@ -11,11 +11,12 @@ use super::fork_server::ForkServer;
 use super::protocol::{Ended, FromKeeper, ToKeeper};
 use super::recovery::KeeperFolder;
 use super::request::{Bytes, KeeperConfig, StartRequest};
-use crate::process::LaunchError;
+use crate::process::{DelegatedCgroup, LaunchError};
 use crate::sys::descriptors;
 
 pub struct Keepers {
     pub folder: Option<KeeperFolder>,
+    cgroup: Option<DelegatedCgroup>,
     /// `None` if it could not be started; the next keeper tries again.
     server: Mutex<Option<ForkServer>>,
     /// The one used last is on top, since it is likeliest to be in the CPU's caches.
@@ -53,9 +54,9 @@ impl Drop for KeeperUser {
 
 impl Keepers {
     /// With no state folder, attempts outlive the daemon but leave no record.
-    pub fn new(state_folder: Option<&Path>) -> Arc<Self> {
+    pub fn new(state_folder: Option<&Path>, cgroup: Option<DelegatedCgroup>) -> Arc<Self> {
         let folder = state_folder.map(KeeperFolder::new);
-        Arc::new(Self { folder, server: Mutex::default(), idle: Mutex::default() })
+        Arc::new(Self { folder, cgroup, server: Mutex::default(), idle: Mutex::default() })
     }
 
     /// Has a keeper made, so that the first job does not wait for one. If that fails, the job
@@ -103,6 +104,7 @@ impl Keepers {
         connection.channel.send(&ToKeeper::Configure(KeeperConfig {
             folder: self.folder.as_ref().map(|folder| Bytes::of_path(folder.path())),
             descriptor_limit: descriptors::inherited_limit(),
+            cgroup: self.cgroup.clone(),
         }))?;
         let mut server = self.server.lock().unwrap_or_else(PoisonError::into_inner);
         if server.as_ref().is_none_or(|server| server.request(&theirs).is_err()) {

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::label::AttemptLabel;
 use crate::job::{Command, Dir, Env, Launch, Stopping};
 use crate::process::{
-    Attach, Capture, CredentialMask, LaunchError, LaunchRequest, Launcher, Program, Running,
+    Attach, Capture, CredentialMask, DelegatedCgroup, LaunchError, LaunchRequest, Launcher,
+    Program, Running,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,6 +21,7 @@ pub struct KeeperConfig {
     pub folder: Option<Bytes>,
     /// The soft limit on descriptors that jobs get.
     pub descriptor_limit: Option<u64>,
+    pub cgroup: Option<DelegatedCgroup>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +103,7 @@ struct LaunchFields {
     pass_env: Vec<String>,
     nice: Option<i8>,
     memory_limit: Option<u64>,
+    cpu_limit: Option<u32>,
 }
 
 impl From<&Launch> for LaunchFields {
@@ -116,6 +119,7 @@ impl From<&Launch> for LaunchFields {
             pass_env,
             nice,
             memory_limit,
+            cpu_limit,
         } = launch;
         Self {
             dir: if let Dir::Path(path) = dir { Some(Bytes::of_path(path)) } else { None },
@@ -128,6 +132,7 @@ impl From<&Launch> for LaunchFields {
             pass_env: pass_env.clone(),
             nice: *nice,
             memory_limit: *memory_limit,
+            cpu_limit: *cpu_limit,
         }
     }
 }
@@ -149,6 +154,7 @@ impl From<LaunchFields> for Launch {
             pass_env: fields.pass_env,
             nice: fields.nice,
             memory_limit: fields.memory_limit,
+            cpu_limit: fields.cpu_limit,
         }
     }
 }

@@ -21,12 +21,13 @@ use crate::sys::descriptors;
 const SPOOL_RETRY: Duration = Duration::from_secs(5);
 
 /// Serves until there is neither a daemon nor an attempt.
-pub fn run(daemon: UnixStream, launcher: &Launcher) -> io::Result<()> {
+pub fn run(daemon: UnixStream, launcher: &mut Launcher) -> io::Result<()> {
     let mut requests = FrameBuffer::default();
     let ToKeeper::Configure(config) = requests.read_message(&daemon)? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
     descriptors::set_limit(config.descriptor_limit);
+    launcher.cgroup = config.cgroup;
     let reaper = Subreaper::new()?;
     // A full disk must not keep the job that cleans it from running.
     let listener = config.folder.and_then(|it| KeeperListener::bind(&it.into_path()).ok());

@@ -11,7 +11,10 @@ use crate::schedule::Time;
 pub fn attempt_ended(state: &mut JobState, cx: &mut Context, end: AttemptEnd) {
     let AttemptEnd { attempt, at, outcome, ending, retry_in, fair_time } = end;
     // What a repair costs says little about the job's usual runs.
-    if outcome != Outcome::Lost && ending.error.is_none() && attempt.details.role.is_latest() {
+    if outcome != Outcome::Lost
+        && ending.start_error().is_none()
+        && attempt.details.role.is_latest()
+    {
         state.usage.add(&ending, fair_time);
     }
     let position = position_of(state, &attempt);

@@ -22,6 +22,8 @@ pub enum LaunchError {
     UnknownUser(String),
     #[error("cannot apply `{what}`: {source}")]
     Refused { what: &'static str, source: io::Error },
+    #[error("cannot give it a cgroup for its limits: {0}")]
+    Cgroup(io::Error),
     #[error("an argument or variable holds a NUL byte")]
     Nul,
     #[error("cannot start a process: {0}")]

@@ -17,7 +17,7 @@ use super::environment::{Environment, Variables};
 use super::mask::Mask;
 use super::spawner::Spawner;
 use super::tree::Tree;
-use super::{Capture, LaunchError, Program, Running};
+use super::{Capture, DelegatedCgroup, LaunchError, Program, Running};
 use crate::job::{Dir, Launch};
 use crate::sys;
 use crate::sys::user::User;
@@ -44,11 +44,13 @@ pub enum Attach<'a> {
 pub struct Launcher {
     inherited: Variables,
     empty_input: OnceLock<OwnedFd>,
+    /// Where attempts that have limits get a cgroup.
+    pub cgroup: Option<DelegatedCgroup>,
 }
 
 impl Launcher {
     pub fn new() -> Self {
-        Self { inherited: Variables::inherited(), empty_input: OnceLock::new() }
+        Self { inherited: Variables::inherited(), empty_input: OnceLock::new(), cgroup: None }
     }
 
     /// The caller is a subreaper, and has no other attempt going.
@@ -65,11 +67,14 @@ impl Launcher {
         let identity = identity.map_err(|source| LaunchError::Refused { what: "user", source })?;
         let new_session = !matches!(request.attach, Attach::Inherited { on_terminal: true });
         let tree = Tree::new(new_session);
+        let cgroup = self.cgroup.as_ref().and_then(|it| it.create_child(settings).transpose());
+        let cgroup = cgroup.transpose().map_err(LaunchError::Cgroup)?;
         let mut spawner = Spawner {
             environment,
             settings,
             dir: dir.as_deref(),
             identity: identity.as_ref(),
+            cgroup: cgroup.as_ref(),
             stdio: None,
             new_session,
         };
@@ -79,7 +84,7 @@ impl Launcher {
             Attach::Captured { stdin } => stdin,
             Attach::Inherited { .. } => {
                 let pid = spawner.start(request.program)?;
-                return Ok((Running::new(pid, began, tree), Capture::none()));
+                return Ok((Running::new(pid, began, tree, cgroup), Capture::none()));
             }
         };
         let text_input = (!stdin.is_empty()).then(|| input_file(stdin)).transpose()?;
@@ -89,7 +94,7 @@ impl Launcher {
         spawner.stdio = Some([input, stdout_writer.as_fd(), stderr_writer.as_fd()]);
         let pid = spawner.start(request.program)?;
         drop((stdout_writer, stderr_writer));
-        Ok((Running::new(pid, began, tree), Capture::new(stdout, stderr, mask)))
+        Ok((Running::new(pid, began, tree, cgroup), Capture::new(stdout, stderr, mask)))
     }
 
     fn environment(

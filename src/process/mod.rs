@@ -3,6 +3,7 @@
 //! Nothing here decides or keeps time limits; signal requests come through a [`ProcessControl`].
 
 mod capture;
+mod cgroup;
 mod control;
 mod credentials;
 mod env_file;
@@ -17,6 +18,7 @@ mod tail;
 mod tree;
 
 pub use capture::{Capture, OutputSink};
+pub use cgroup::{CgroupError, DelegatedCgroup};
 pub use control::{ProcessControl, SignalRequest};
 pub use credentials::CredentialMask;
 pub use error::LaunchError;

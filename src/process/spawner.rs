@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
+use super::cgroup::AttemptCgroup;
 use super::environment::Environment;
 use super::{LaunchError, shell};
 use crate::job::{Command, Launch};
@@ -31,6 +32,7 @@ pub struct Spawner<'a> {
     pub dir: Option<&'a Path>,
     /// `None` keeps ours.
     pub identity: Option<&'a Identity>,
+    pub cgroup: Option<&'a AttemptCgroup>,
     pub stdio: Option<[BorrowedFd<'a>; 3]>,
     pub new_session: bool,
 }
@@ -69,6 +71,7 @@ impl Spawner<'_> {
         let words: Vec<CString> = words.collect::<Result<_, _>>()?;
         let programs = self.candidates(words.first().map_or(c"", CString::as_c_str))?;
         let dir = self.dir.map(|dir| c_string(dir.as_os_str())).transpose()?;
+        let cgroup_limits_memory = self.cgroup.is_some_and(AttemptCgroup::limits_memory);
         let spawn = Spawn {
             programs: &borrowed(&programs),
             arguments: &borrowed(&words),
@@ -80,7 +83,8 @@ impl Spawner<'_> {
             nice: self.settings.nice,
             identity: self.identity,
             dir: dir.as_deref(),
-            memory_limit: self.settings.memory_limit,
+            memory_limit: self.settings.memory_limit.filter(|_| !cgroup_limits_memory),
+            cgroup_procs: self.cgroup.map(AttemptCgroup::procs),
         };
         match spawn.start() {
             // A script with no `#!` line, which `execvp` and every shell give to `sh`.
@@ -122,6 +126,7 @@ impl Spawner<'_> {
             SpawnStep::Dir => {
                 LaunchError::Dir { path: self.dir.unwrap_or(Path::new("")).into(), source }
             }
+            SpawnStep::Cgroup => LaunchError::Cgroup(source),
             SpawnStep::Nice => LaunchError::Refused { what: "nice", source },
             SpawnStep::User => LaunchError::Refused { what: "user", source },
             SpawnStep::MemoryLimit => LaunchError::Refused { what: "memory_limit", source },

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::cgroup::AttemptCgroup;
 use super::tree::Tree;
 use super::{ProcessControl, SignalRequest};
 use crate::job::{Ending, Outcome};
@@ -26,6 +27,7 @@ pub struct Running {
     began: Instant,
     tree: Tree,
     stop: Option<Stop>,
+    cgroup: Option<AttemptCgroup>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,8 +46,13 @@ pub struct Exit {
 }
 
 impl Running {
-    pub(super) fn new(leader: Pid, began: Instant, tree: Tree) -> Self {
-        Self { leader, reaped: None, began, tree, stop: None }
+    pub(super) fn new(
+        leader: Pid,
+        began: Instant,
+        tree: Tree,
+        cgroup: Option<AttemptCgroup>,
+    ) -> Self {
+        Self { leader, reaped: None, began, tree, stop: None, cgroup }
     }
 
     pub fn pid(&self) -> i32 {
@@ -92,6 +99,12 @@ impl Running {
             }
         });
         self.reaped.as_ref()?;
+        let memory_kill = self.cgroup.as_ref().and_then(AttemptCgroup::memory_kill);
+        if memory_kill.is_some() && has_descendants {
+            // The kernel is killing the rest, which the next attempt must not meet.
+            let (signal, outcome) = (Signal::KILL, Outcome::Failed);
+            self.stop.get_or_insert(Stop { signal, outcome, since: Instant::now() });
+        }
         if has_descendants && self.stop.is_some_and(|stop| self.awaits_descendants(stop)) {
             return None;
         }
@@ -103,6 +116,7 @@ impl Running {
             cpu,
             max_rss_kb,
             preemptions,
+            error: memory_kill.map(String::from),
             ..Ending::default()
         };
         Some(Exit { ending, stopped_as: self.stop.map(|stop| stop.outcome), has_descendants })

@@ -36,6 +36,8 @@ pub struct Spawn<'a> {
     /// In bytes of private writable memory. Runtimes such as Go's and Java's reserve far more
     /// address space than they use, so that is not what is limited.
     pub memory_limit: Option<u64>,
+    /// The `cgroup.procs` of a cgroup to join.
+    pub cgroup_procs: Option<BorrowedFd<'a>>,
 }
 
 /// Who a process runs as.
@@ -49,6 +51,7 @@ pub struct Identity {
 #[repr(u32)]
 pub enum SpawnStep {
     Fork,
+    Cgroup,
     Nice,
     User,
     Dir,
@@ -85,6 +88,7 @@ struct Child {
     identity: Option<(u32, u32, *const u32, usize)>,
     dir: Option<*const c_char>,
     memory_limit: Option<libc::rlimit>,
+    cgroup_procs: Option<c_int>,
     keeps_hang_up_ignored: bool,
     no_signals: *const libc::sigset_t,
     last_signal: c_int,
@@ -115,6 +119,7 @@ impl Spawn<'_> {
                 .memory_limit
                 .map(limit)
                 .map(|it| libc::rlimit { rlim_cur: it, rlim_max: it }),
+            cgroup_procs: self.cgroup_procs.map(|procs| procs.as_raw_fd()),
             keeps_hang_up_ignored: self.stdio.is_none() && signals::is_ignored(libc::SIGHUP),
             no_signals: no_signals.as_ptr(),
             last_signal: libc::SIGRTMAX(),
@@ -172,6 +177,11 @@ impl Child {
     fn set_up(&self) -> Option<SpawnStep> {
         // SAFETY: these calls only read what the parent has built, which is valid in our copy.
         unsafe {
+            if let Some(procs) = self.cgroup_procs
+                && libc::write(procs, b"0" as *const u8 as *const c_void, 1) < 0
+            {
+                return Some(SpawnStep::Cgroup);
+            }
             if self.new_session && libc::setsid() == -1 {
                 return Some(SpawnStep::Fork);
             }

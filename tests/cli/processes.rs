@@ -165,3 +165,25 @@ fn nice_and_memory_limit_apply_to_the_job() {
     assert_eq!(daemon.ending("beyond")["outcome"], "failed");
     assert_eq!(daemon.ending("missing")["exit_code"], 127);
 }
+
+#[test]
+fn with_no_cgroup_each_limit_that_is_not_enforced_is_noted_once() {
+    let with = |keys: &str| format!("[jobs.limited]\nmanual = true\ncommand = 'true'\n{keys}");
+    let folder = Folder::with_jobs(&with("memory_limit = '64MiB'"));
+    let mut daemon = folder.daemon(&[]);
+    folder.write("jobs.toml", with("memory_limit = '64MiB'\ncpu_limit = 2"));
+    for _ in 0..2 {
+        folder.taskpool(&["reload"]).with_status(0);
+        folder.taskpool(&["trigger", "limited", "--wait"]).with_status(0);
+    }
+    daemon.shut_down();
+    let notes = texts(&daemon.seen("note", None), "message");
+    let effects: Vec<_> = notes.iter().filter_map(|it| Some(it.split_once(", so ")?.1)).collect();
+    let memory = "`memory_limit` bounds each process and not their sum";
+    assert_eq!(effects, [memory, "`cpu_limit` is not enforced"]);
+
+    for bad in ["0", "0.001", "-1", "nan", "inf", "'50%'"] {
+        folder.write("jobs.toml", with(&format!("cpu_limit = {bad}")));
+        assert!(folder.taskpool(&["check"]).with_status(2).stderr.contains("such as 0.5"), "{bad}");
+    }
+}

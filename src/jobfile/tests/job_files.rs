@@ -75,6 +75,7 @@ fn every_key_reaches_the_settings() {
             pass_env: vec!["API_URL".into()],
             nice: Some(-5),
             memory_limit: Some(512 << 20),
+            cpu_limit: Some(500),
         },
         log: Log::Failures,
         alerts: Some(Box::new(Alerts {

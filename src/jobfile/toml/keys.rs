@@ -6,9 +6,9 @@ use taskpool::Workload;
 
 use super::table::{Context, Item, Key, KeyValue, Value, keys};
 use super::values::{
-    Address, Addresses, ByteSize, CatchUpMode, CommandLine, Count, DateTimeText, EnvTable,
-    ExitCodes, FilePath, Include, JobNames, Nice, NodeNames, NonZeroDuration, OptionalPeriod,
-    OverlapMode, Params, Shell, Url, UserName, VariableName,
+    Address, Addresses, ByteSize, CatchUpMode, CommandLine, Count, CpuLimit, DateTimeText,
+    EnvTable, ExitCodes, FilePath, Include, JobNames, Nice, NodeNames, NonZeroDuration,
+    OptionalPeriod, OverlapMode, Params, Shell, Url, UserName, VariableName,
 };
 use crate::job::{
     Backoff, Dir, Log, MailOn, OnShutdown, PoolIndex, RetryOn, Scope, StopSignal, WebhookFormat,
@@ -142,8 +142,11 @@ keys! {
         pass_env: Vec<VariableName>,
         /// The scheduling priority, from -20 (highest) to 19 (lowest).
         nice: Nice,
-        /// The most memory that each of the job's processes may use, such as "512MiB".
+        /// The most memory that an attempt may use, such as "512MiB". With no delegated cgroup it
+        /// bounds each process alone.
         memory_limit: ByteSize<{ 1 << 20 }>,
+        /// The most CPUs that an attempt may keep busy, such as 0.5. It needs a delegated cgroup.
+        cpu_limit: CpuLimit,
         /// Which of the job's output reaches the console; raw is all of it, with no prefix. Default: all.
         log: Log,
         /// A command to run after a run has failed its last attempt.

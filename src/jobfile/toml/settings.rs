@@ -143,6 +143,7 @@ impl<'a> Defaults<'a> {
                 .collect(),
             nice: pick!(self, job.nice).map(|nice| nice.0),
             memory_limit: pick!(self, job.memory_limit).map(|limit| limit.0),
+            cpu_limit: pick!(self, job.cpu_limit).map(|limit| limit.0),
         }
     }
 

@@ -120,6 +120,7 @@ fn outcome_text(run: &RunFacts) -> String {
     match (outcome, run.exit_code) {
         (Outcome::Success, _) => "succeeded".to_owned(),
         (Outcome::Failed, _) if run.error.is_some() => "could not start".to_owned(),
+        (Outcome::Failed, _) if let Some(cause) = &run.kill_cause => format!("was {cause}"),
         (Outcome::Failed, Some(code)) => format!("failed with exit status {code}"),
         (Outcome::Failed, None) => "failed".to_owned(),
         (Outcome::Timeout, _) => "timed out".to_owned(),

@@ -10,6 +10,8 @@ mod url;
 pub use choices::{CatchUpMode, OverlapMode};
 pub use include::Include;
 pub use lists::{Addresses, CommandLine, EnvTable, ExitCodes, JobNames, NodeNames, Params, Shell};
-pub use quantities::{ByteSize, Count, DateTimeText, Nice, NonZeroDuration, OptionalPeriod};
+pub use quantities::{
+    ByteSize, Count, CpuLimit, DateTimeText, Nice, NonZeroDuration, OptionalPeriod,
+};
 pub use texts::{Address, FilePath, UserName, VariableName};
 pub use url::Url;

@@ -58,6 +58,26 @@ impl Value for Nice {
     }
 }
 
+/// In thousandths of a CPU.
+pub struct CpuLimit(pub u32);
+
+impl CpuLimit {
+    /// The kernel's smallest quota is a hundredth of its period.
+    const CPUS: RangeInclusive<f64> = 0.01..=10_000.0;
+}
+
+impl Value for CpuLimit {
+    fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
+        let cpus = number(item).filter(|cpus| Self::CPUS.contains(cpus));
+        let cpus = cpus.ok_or("write a number of CPUs from 0.01 to 10000, such as 0.5")?;
+        Ok(Self((cpus * 1000.0).round() as u32))
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "number", "minimum": Self::CPUS.start(), "maximum": Self::CPUS.end() })
+    }
+}
+
 impl Value for Workers {
     fn read(item: &Item, _: &mut Context) -> Result<Self, ValueError> {
         Ok(text_with_unit(item).parse()?)
