@@ -8,6 +8,9 @@ use std::sync::LazyLock;
 
 use crate::fixture::{BINARY, Ran};
 
+/// The commit that was released as 0.1.0.
+const FIRST_RELEASE: &str = "f55c6ad90f8c48806d3743d50ae2cb949f987a12";
+
 /// A folder with the `disk`, `kernel` and `initrd` of a Debian system.
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut inputs = DefaultHasher::new();
@@ -22,6 +25,20 @@ pub static PACKAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     let package = cache().join("taskpool.deb");
     build("packaging/build-deb \"$BINARY\" --fast --output \"$OUT\"", &package);
     package
+});
+
+/// The package of 0.1.0, from this repository's history.
+pub static FIRST_PACKAGE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let script = format!(
+        "git archive {FIRST_RELEASE} --prefix source/ | tar -xC \"$OUT\"
+         cd \"$OUT/source\"
+         export CARGO_TARGET_DIR=$PWD/target
+         cargo build --locked
+         packaging/build-deb target/debug/taskpool
+         mv target/debian/*.deb ../taskpool.deb
+         rm -r \"$OUT/source\""
+    );
+    cached("0.1.0", &script).join("taskpool.deb")
 });
 
 fn repository() -> &'static Path {

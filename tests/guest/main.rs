@@ -6,6 +6,8 @@ mod clock;
 #[allow(dead_code, unused_imports)]
 #[path = "../cli/fixture.rs"]
 mod fixture;
+mod limits;
 mod machine;
+mod package;
 mod service;
 mod systemd;

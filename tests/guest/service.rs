@@ -6,8 +6,11 @@ use crate::machine::Guest;
 
 pub const JOB_FILE: &str = "/etc/taskpool/jobs.toml";
 
-/// The start of a command that is addressed to the service.
+/// The start of a command that is addressed to the service, also while it is down.
 pub const TASKPOOL: &str = "taskpool --state-dir /var/lib/taskpool";
+
+/// The service's cgroup.
+pub const CGROUP: &str = "/sys/fs/cgroup/system.slice/taskpool.service";
 
 /// A job that runs on `trigger`. `keys` are further lines of TOML.
 pub fn manual_job(name: &str, script: &str, keys: &str) -> String {
@@ -56,17 +59,31 @@ impl Guest {
 
     /// The job's entries of one kind (`finished`, `running`, `skipped` or `missed`), newest first.
     pub fn history(&self, job: &str, event: &str) -> Vec<Value> {
-        let entries = self.sh(&format!("{TASKPOOL} history {job} --json --all"));
-        let entries: Vec<Value> = serde_json::from_str(&entries).unwrap();
-        entries.into_iter().filter(|entry| entry["event"] == event).collect()
+        self.entries(job).into_iter().filter(|entry| entry["event"] == event).collect()
+    }
+
+    /// What is not over comes first.
+    fn entries(&self, job: &str) -> Vec<Value> {
+        serde_json::from_str(&self.sh(&format!("{TASKPOOL} history {job} --json --all"))).unwrap()
+    }
+
+    /// Triggers a job, and returns the history entry of its end.
+    #[track_caller]
+    pub fn run_job(&self, job: &str) -> Value {
+        let earlier = self.history(job, "finished").len();
+        self.sh(&format!("{TASKPOOL} trigger {job}"));
+        self.eventually(&format!("the end of {job}"), || {
+            self.history(job, "finished").into_iter().rev().nth(earlier)
+        })
     }
 
     /// Waits until the job's latest run is over, and returns the history entry of its end.
     #[track_caller]
     pub fn ending(&self, job: &str) -> Value {
         self.eventually(&format!("the end of {job}"), || {
-            let is_over = ["waiting", "running"].iter().all(|it| self.history(job, it).is_empty());
-            is_over.then(|| self.history(job, "finished").into_iter().next())?
+            let is_a_run =
+                |entry: &Value| entry["event"] != "missed" && entry["event"] != "skipped";
+            self.entries(job).into_iter().find(is_a_run).filter(|run| run["event"] == "finished")
         })
     }
 
@@ -96,5 +113,17 @@ impl Guest {
         let printed = self.sh(&format!("seq $(cat /tmp/{job}.n)"));
         assert_eq!(self.sh(&format!("{TASKPOOL} logs {job}")), printed);
         ending
+    }
+
+    /// Kills the daemon, and waits until systemd has started another.
+    #[track_caller]
+    pub fn crash_daemon(&self) {
+        let pid = self.property("MainPID");
+        self.sh(&format!("kill -KILL {pid}"));
+        self.eventually("a new daemon", || {
+            assert_ne!(self.property("ActiveState"), "failed");
+            let is_new = ![&*pid, "0"].contains(&&*self.property("MainPID"));
+            (is_new && self.property("SubState") == "running").then_some(())
+        });
     }
 }
