@@ -10,4 +10,5 @@ mod limits;
 mod machine;
 mod package;
 mod service;
+mod system;
 mod systemd;
