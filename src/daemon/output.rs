@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::cluster::Cluster;
 use crate::event::EventKind;
-use crate::history::{Chunk, Recorder};
+use crate::history::{Chunk, Piece, Recorder};
 use crate::job::{Attempt, Log, RunId, Stream};
 use crate::keeper::{ChunkSink, Ended, Followed, KeptAttempt, Receipt};
 use crate::process::{ProcessControl, Tail};
@@ -96,6 +96,14 @@ impl AttemptOutput {
         self.printed = printed.max(stored);
         self.stored.iter_mut().for_each(|recorder| recorder.resume_at(stored));
         self.uploaded.iter_mut().for_each(Recorder::mark_as_repeated);
+    }
+
+    /// How many bytes are in none of the pieces that a keeper has kept, and were never printed.
+    pub fn unprinted_gap(&self, pieces: &[Piece]) -> u64 {
+        let start = |piece: &Piece| piece.end() - Chunk::from(piece).text.len() as u64;
+        let gaps =
+            pieces.windows(2).map(|it| start(&it[1]).saturating_sub(it[0].end().max(self.printed)));
+        gaps.filter(|_| self.is_printed_live()).sum()
     }
 
     /// Prints what was withheld, unless the attempt succeeded.

@@ -204,8 +204,9 @@ impl Service for DaemonService {
             let reason = format!("the state cannot be saved, so the old daemon goes on: {error}");
             return Err(Refusal::Failed(reason));
         }
+        // Before the check, since the job file may change during the wait.
+        self.alerts.await_tries(ALERTS_TIMEOUT);
         self.restarter.begin(|| {
-            self.alerts.await_tries(ALERTS_TIMEOUT);
             let state = self.ask(|it| Message::Detach(Successor::SameProcess, it))?;
             if state == RunState::Running { Ok(()) } else { Err(Refusal::ShuttingDown) }
         })

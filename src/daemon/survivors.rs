@@ -72,6 +72,9 @@ fn resume(
     let FoundAttempt { started, output: pieces, printed, ended, live, mut receipt, .. } = found;
     let mut output = runner.destinations.open(&attempt);
     output.resume(saved.output_bytes, printed);
+    if let count @ 1.. = output.unprinted_gap(&pieces) {
+        runner.destinations.inbox.report(EventKind::Dropped { what: "bytes of output", count });
+    }
     pieces.iter().for_each(|piece| output.write_at_once(piece.into()));
 
     let Some(ended) = ended else {

@@ -13,7 +13,7 @@ use super::frame::{self, Frame, FrameBuffer};
 use super::protocol::{Ended, FromKeeper, Started, ToKeeper};
 use crate::history::Chunk;
 use crate::job::Stream;
-use crate::process::{ProcessControl, SignalRequest};
+use crate::process::{LeaderId, ProcessControl, SignalRequest};
 use crate::sys::descriptors::{self, Wakeup};
 
 /// More than a socket and two pipes hold. After a request to stop, this much is taken without
@@ -136,11 +136,12 @@ impl KeptAttempt {
         control: &ProcessControl,
         sink: &mut dyn ChunkSink,
     ) -> io::Result<Followed> {
-        let Self { connection, position, .. } = self;
+        let Self { connection, position, started, .. } = self;
         let mut urgent_bytes = 0;
         loop {
             for request in control.take_requests() {
                 urgent_bytes = IN_TRANSIT_BYTES;
+                started.leader.iter().for_each(LeaderId::resume_keeper);
                 // If the keeper has died, reading will show it.
                 let _ = connection.channel.send(&match request {
                     SignalRequest::Stop(_, outcome) => ToKeeper::Stop { outcome },

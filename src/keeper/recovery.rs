@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use super::connection::{Connection, KeptAttempt, Receipt, RecordLocation};
 use super::frame::{Frame, FrameBuffer};
 use super::label::AttemptLabel;
@@ -16,7 +18,10 @@ use super::listener::{ENTRY, LEADER, PARTIAL};
 use super::protocol::{Ended, FromKeeper, Started, VERSION};
 use crate::history::Piece;
 use crate::process::LeaderId;
-use crate::sys::{procfs, unix_socket::with_address};
+use crate::sys::{
+    procfs,
+    unix_socket::{peer, with_address},
+};
 
 /// Holds the boot id for as long as every attempt that is not yet saved has a record here.
 const COMPLETE: &str = "complete";
@@ -146,6 +151,8 @@ fn has_left(error: &io::Error) -> bool {
 }
 
 fn read_keeper(socket: UnixStream, deadline: Instant) -> io::Result<Vec<FoundAttempt>> {
+    // One that has been suspended would not answer, and its run would count as lost.
+    peer(&socket).and_then(|it| Pid::from_raw(it.pid)).map(|it| kill_process(it, Signal::CONT));
     let time_left = deadline.saturating_duration_since(Instant::now());
     socket.set_read_timeout(Some(time_left.max(Duration::from_millis(100))))?;
     let mut connection = Connection::new(socket)?;

@@ -116,12 +116,23 @@ impl LeaderId {
     /// Kills what can still be found of an attempt whose keeper has died. Nothing would read its
     /// output or enforce its timeout, and the job's next run would overlap it.
     pub fn kill_tree(&self) {
-        let is_same =
-            |it: Stat| it.session == self.pid && self.start_ticks.contains(&it.start_ticks);
-        if procfs::stat(self.pid).is_some_and(is_same) {
+        if self.stat().is_some() {
             let tree = descendants(procfs::processes(|_| true), |_, it| it.session == self.pid);
             tree.iter().for_each(|(&pid, it)| signal_if_same(pid, it.start_ticks, Signal::KILL));
         }
+    }
+
+    /// `STOP` is the one signal besides `KILL` that a keeper cannot ignore.
+    pub fn resume_keeper(&self) {
+        self.stat()
+            .and_then(|it| Pid::from_raw(it.parent))
+            .map(|it| kill_process(it, Signal::CONT));
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        let is_same =
+            |it: &Stat| it.session == self.pid && self.start_ticks.contains(&it.start_ticks);
+        procfs::stat(self.pid).filter(is_same)
     }
 }
 

@@ -336,3 +336,30 @@ fn a_spool_file_that_cannot_be_read_is_reported_and_left_alone() {
         assert!(spool.exists());
     }
 }
+
+#[test]
+fn a_suspended_keeper_neither_loses_its_run_nor_holds_up_a_stop() {
+    let folder = Folder::with_jobs(&manual("a", &gated(0), ""));
+    let keeper = crash_under_a(&folder, &[]);
+    let suspend = || Ran::of(&mut folder.shell(&format!("kill -STOP {keeper}"))).with_status(0);
+    suspend();
+    let mut daemon = folder.daemon(&[]);
+    ends(&folder, "trigger a", 75);
+    suspend();
+    ends(&folder, "cancel a", 0);
+    assert_eq!(daemon.next("finished", "a")["outcome"], "cancelled");
+}
+
+#[test]
+fn output_that_no_console_will_get_is_reported() {
+    let script = format!("{}; seq 1000000", gated(0).replace("; exit 0", ""));
+    let folder = Folder::with_jobs(&manual("a", &script, ""));
+    let keeper = crash_under_a(&folder, &[]);
+    folder.write("open", "");
+    await_death(keeper);
+    let mut daemon = folder.daemon(&[]);
+    daemon.shut_down();
+    let dropped = daemon.seen("dropped", None);
+    let bytes = dropped.iter().find(|it| it["what"] == "bytes of output").unwrap();
+    assert!(bytes["count"].as_u64() > Some(5_000_000), "{bytes}");
+}
