@@ -5,15 +5,13 @@ use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use chrono::SecondsFormat;
-
 use super::screen::{BAD, DIM, GOOD, PLAIN, Screen, confirm};
 use super::target::{Access, Target, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Request, Response};
 use crate::control::repair::{BackfillPlan, BackfillRequest, RepairProgress};
 use crate::job::RunId;
-use crate::schedule::Time;
+use crate::schedule::format_time;
 use crate::sinks::console::counted;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -88,12 +86,12 @@ pub fn main(args: Args, globals: &Globals) -> Result<ExitCode, Failure> {
 }
 
 fn list_windows(plan: &BackfillPlan) -> io::Result<()> {
-    let (mut screen, text) =
-        (Screen::stdout(), |time: Time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
+    let mut screen = Screen::stdout();
     let dim = screen.style(DIM);
     for window in &plan.windows {
-        let start = window.last_success_due.map_or_else(|| "the beginning".to_owned(), text);
-        screen.line(PLAIN, format_args!("{}  {dim}from {start}{dim:#}", text(window.due)))?;
+        let start = window.last_success_due.map_or_else(|| "the beginning".to_owned(), format_time);
+        screen
+            .line(PLAIN, format_args!("{}  {dim}from {start}{dim:#}", format_time(window.due)))?;
     }
     screen.flush()
 }

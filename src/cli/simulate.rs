@@ -138,7 +138,7 @@ fn given_durations(flags: &[String], jobs: &JobSet) -> anyhow::Result<Vec<Option
         match jobs.index_of(name) {
             Some(job) => named[job.as_usize()] = duration,
             None if name == "*" => for_the_rest = duration,
-            None => bail!(Refusal::unknown_job(name, jobs.indices().map(|job| jobs.name(job)))),
+            None => bail!(Refusal::not_in(jobs, name)),
         }
     }
     Ok(named.into_iter().map(|duration| duration.or(for_the_rest)).collect())

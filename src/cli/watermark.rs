@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 
 use anyhow::anyhow;
-use chrono::SecondsFormat;
 use serde_json::json;
 
 use super::screen::confirm;
 use super::target::{ask, unexpected};
 use super::{Failure, Globals};
 use crate::control::protocol::{Request, Response};
+use crate::schedule::format_time;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -31,7 +31,7 @@ pub fn main(Args { job, set }: Args, globals: &Globals) -> Result<ExitCode, Fail
         return Err(unexpected());
     };
     // The bare time, so that a script can pass it on.
-    match time.map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)) {
+    match time.map(format_time) {
         None if !globals.json => Err(anyhow!("`{job}` has no watermark yet").into()),
         text => {
             confirm(globals, &json!({ "job": job, "watermark": time }), text.unwrap_or_default())

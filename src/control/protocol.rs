@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::repair::{BackfillPlan, BackfillRequest, RepairProgress};
 use super::report::StatusReport;
 use crate::history::{EntryKind, HistoryEntry, HistoryError, HistoryQuery, LogItem, LogQuery};
-use crate::job::{Outcome, RunId, SkipReason};
+use crate::job::{JobSet, Outcome, RunId, SkipReason};
 use crate::schedule::{Time, nearest};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -134,6 +134,10 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub fn not_in(jobs: &JobSet, name: &str) -> Self {
+        Self::unknown_job(name, jobs.indices().map(|job| jobs.name(job)))
+    }
+
     /// Refuses `name`, suggesting the most similar of `known` if any is close.
     pub fn unknown_job<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let nearest = nearest(name, known).map(str::to_owned);

@@ -149,7 +149,7 @@ pub fn watermark(
 }
 
 fn find(jobs: &Arc<JobSet>, name: &str) -> Result<Job, Refusal> {
-    let unknown = || Refusal::unknown_job(name, jobs.indices().map(|job| jobs.name(job)));
+    let unknown = || Refusal::not_in(jobs, name);
     Ok(jobs.job(jobs.index_of(name).ok_or_else(unknown)?))
 }
 

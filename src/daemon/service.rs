@@ -143,7 +143,7 @@ impl Service for DaemonService {
 
     fn act(&self, job: &str, action: Action) -> Result<Reply, Refusal> {
         let (jobs, is_cancel) = (self.jobs()?, matches!(action, Action::Cancel));
-        let unknown = || Refusal::unknown_job(job, jobs.indices().map(|it| jobs.name(it)));
+        let unknown = || Refusal::not_in(&jobs, job);
         let act_here =
             |action| self.ask(|responder| Message::Act(job.to_owned(), action, responder));
         if !is_cancel && jobs.index_of(job).is_none() {

@@ -5,11 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::SecondsFormat;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Job, Outcome, Scope};
-use crate::schedule::Time;
+use crate::schedule::{Time, format_time};
 
 /// Names one run. Ids grow, also across restarts when there is state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -105,19 +104,18 @@ pub struct AttemptStart {
 impl Attempt {
     /// The variables that tell its command what to do.
     pub fn variables(&self) -> Vec<(String, String)> {
-        let rfc3339 = |time: Time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
         let own = [
             ("TASKPOOL_JOB", self.job.name().to_owned()),
             ("TASKPOOL_RUN_ID", self.run.to_string()),
             ("TASKPOOL_ATTEMPT", self.number.to_string()),
-            ("TASKPOOL_DUE", rfc3339(self.due)),
+            ("TASKPOOL_DUE", format_time(self.due)),
             (
                 "TASKPOOL_DUE_DATE",
                 self.job.settings().zone.local(self.due).date_naive().to_string(),
             ),
         ];
         let last_success =
-            self.last_success_due.map(|it| ("TASKPOOL_LAST_SUCCESS_DUE", rfc3339(it)));
+            self.last_success_due.map(|it| ("TASKPOOL_LAST_SUCCESS_DUE", format_time(it)));
         let own = own.into_iter().chain(last_success).map(|(name, value)| (name.to_owned(), value));
         self.details.params.clone().into_iter().chain(own).collect()
     }

@@ -180,14 +180,12 @@ fn pass_on(state: &mut JobState, cx: &mut Context, attempt: &Attempt, has_succee
             is_repair.then(|| (run, attempt.job.name().to_owned()))
         }
     };
-    // A follower that is triggered by hand may do the same instant again, and its chain goes on.
-    let repeats = role == Role::Usual && attempt.cause != Cause::Rerun && previous == Some(due);
-    // Overlapping runs can end out of order, and the earlier one's success still counts.
-    let is_overtaken = role == Role::Usual
-        && attempt.cause != Cause::Rerun
-        && previous > Some(due)
-        && attempt.job.settings().overlap.runs_at_once() > 1;
-    if has_succeeded && (moves || repeats || is_overtaken) {
+    // Followers hear of two more successes. One that is triggered by hand may do the same instant
+    // again, and overlapping runs can end out of order.
+    let is_usual = role == Role::Usual && attempt.cause != Cause::Rerun;
+    let repeats = previous == Some(due);
+    let is_overtaken = previous > Some(due) && attempt.job.settings().overlap.runs_at_once() > 1;
+    if has_succeeded && (moves || (is_usual && (repeats || is_overtaken))) {
         state.watermark.raise(due, cx.now);
         update.success = Some(Success::new(due, previous.min(Some(due)), Some(run)));
     } else if has_succeeded {

@@ -21,7 +21,7 @@ pub use duration::{format_duration, format_exact_duration, parse_duration, parse
 pub use expression::{CronError, CronFault, CronReader, span_within};
 pub use hash::stable_hash;
 pub use spelling::nearest;
-pub use time::{TimeError, parse_time};
+pub use time::{TimeError, format_time, parse_time};
 pub use zone::{Zone, ZoneError};
 
 /// An instant on the wall clock. Due instants are whole milliseconds.

@@ -55,6 +55,11 @@ pub fn parse_time(text: &str, zone: &Zone) -> Result<Time, TimeError> {
     }
 }
 
+/// RFC 3339 in UTC, as jobs get it. [`parse_time`] reads it back.
+pub fn format_time(time: Time) -> String {
+    time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true)
+}
+
 fn split(text: &str) -> Result<(NaiveDateTime, Option<FixedOffset>), TimeError> {
     let digits = text.bytes().take_while(u8::is_ascii_digit).count();
     if matches!(digits, 1 | 2) && text[digits..].starts_with(['/', '.', '-']) {
